@@ -1,0 +1,3 @@
+//! Benchmarks of farside beside its peers.
+
+fn main() {}

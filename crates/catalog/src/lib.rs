@@ -1,0 +1,1 @@
+//! What a cluster exports, and the stream that carries it.

@@ -1,0 +1,3 @@
+//! Mirrors Kubernetes Services, down to each StatefulSet pod, between clusters.
+
+fn main() {}

@@ -1,0 +1,1 @@
+//! Linkerd's Link, labels and transport header.

@@ -1,0 +1,278 @@
+//! What a cluster exports. It names pods and ports, never their addresses.
+//!
+//! These types are the catalog stream's JSON. A newer peer may add fields, which are ignored.
+
+use std::collections::{BTreeMap, HashSet};
+
+use serde::{Deserialize, Serialize};
+
+use crate::names::{is_dns_label, is_dns_name, is_label_value, is_qualified_name};
+use crate::{ObjectKey, Problem};
+
+pub const MAX_SERVICES: usize = 10_000;
+pub const MAX_PODS_PER_SERVICE: usize = 5_000;
+/// What one EndpointSlice can hold.
+pub const MAX_PORTS_PER_SERVICE: usize = 100;
+/// All of a catalog's entries, as JSON.
+pub const MAX_CATALOG_BYTES: usize = 32 << 20;
+const MAX_WARNINGS: usize = 8;
+
+/// What following a peer's catalog yields, whether from its gateway or from its API server.
+#[derive(Clone, Debug, PartialEq)]
+pub enum CatalogEvent {
+    /// Everything that the peer exports now; never a part of it. The link is up from here on.
+    Snapshot {
+        peer: PeerInfo,
+        services: Vec<ExportedService>,
+    },
+    Upsert(ExportedService),
+    /// The peer was seen to unexport or delete this Service.
+    Remove(ObjectKey),
+    /// A round trip to the peer completed.
+    Probe {
+        round_trip: std::time::Duration,
+    },
+    /// The link is down until the next snapshot. Sent again after each failed attempt.
+    Lost(Problem),
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub struct PeerInfo {
+    /// Empty when unknown, as is `version`.
+    pub cluster_domain: String,
+    pub version: String,
+    /// The peer's clock minus ours, as the follower measured it.
+    pub clock_skew_ms: Option<i64>,
+    pub certificate_expiry: Option<jiff::Timestamp>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub struct ExportedService {
+    pub namespace: String,
+    pub name: String,
+    pub kind: ServiceKind,
+    /// The declared ports of every protocol, less the hidden ones.
+    pub ports: Vec<ServicePort>,
+    /// TCP ports that the pods serve and the Service does not declare.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub extra_ports: Vec<u16>,
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub labels: BTreeMap<String, String>,
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub annotations: BTreeMap<String, String>,
+    pub publish_not_ready: bool,
+    /// Whether any endpoint, named or not, is ready.
+    pub ready: bool,
+    /// A headless Service's named endpoints, sorted by hostname. Empty for other kinds.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub pods: Vec<Pod>,
+    /// How many of a headless Service's endpoints have no hostname.
+    pub unnamed: u32,
+    /// The TCP ports that those unnamed endpoints serve.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub unnamed_ports: Vec<u16>,
+    /// Known only when the catalog is read from the peer's API server.
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub resource_version: String,
+    /// What the exporter found wrong, such as an annotation that it cannot parse.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub warnings: Vec<Problem>,
+    /// Set when the entry cannot be used. The importer reports it and keeps what it has.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub fault: Option<Problem>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub enum ServiceKind {
+    /// Also NodePort and LoadBalancer.
+    #[default]
+    ClusterIp,
+    Headless,
+    ExternalName,
+    #[serde(other)]
+    Unknown,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub struct ServicePort {
+    /// Empty for a Service's only port, if that has no name.
+    pub name: String,
+    pub port: u16,
+    pub protocol: Protocol,
+    /// A number or a container port's name, as the Service has it.
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub target_port: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub app_protocol: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "UPPERCASE")]
+pub enum Protocol {
+    #[default]
+    Tcp,
+    Udp,
+    Sctp,
+    #[serde(other)]
+    Unknown,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Pod {
+    pub hostname: String,
+    /// Whether the exporter's own DNS answers for it.
+    pub ready: bool,
+    /// Where each of the Service's visible TCP ports leads on this pod.
+    pub ports: Vec<PodPort>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(default)]
+pub struct PodPort {
+    /// The Service port's name.
+    pub name: String,
+    /// The number on the pod.
+    pub port: u16,
+}
+
+impl ExportedService {
+    pub fn key(&self) -> ObjectKey {
+        ObjectKey::new(&self.namespace, &self.name)
+    }
+
+    pub fn tcp_ports(&self) -> impl Iterator<Item = &ServicePort> {
+        self.ports.iter().filter(|port| port.protocol == Protocol::Tcp)
+    }
+
+    pub fn pod(&self, hostname: &str) -> Option<&Pod> {
+        let found = self.pods.binary_search_by(|pod| pod.hostname.as_str().cmp(hostname));
+        self.pods.get(found.ok()?)
+    }
+
+    /// Makes a peer's entry safe to plan with. One that breaks a rule keeps only its name and
+    /// labels, and gains a `fault`; one without a valid name yields nothing.
+    pub fn checked(mut self) -> Option<Self> {
+        if !is_dns_label(&self.namespace) || !is_dns_label(&self.name) {
+            return None;
+        }
+        self.pods.sort_by(|a, b| a.hostname.cmp(&b.hostname));
+        self.labels.retain(|key, value| is_qualified_name(key) && is_label_value(value));
+        self.annotations.retain(|key, _| is_qualified_name(key));
+        self.warnings = self.warnings.iter().take(MAX_WARNINGS).map(Problem::sanitized).collect();
+        let fault = self.fault.as_ref().map(Problem::sanitized).or_else(|| self.first_fault());
+        if fault.is_none() {
+            return Some(self);
+        }
+        let Self { namespace, name, labels, .. } = self;
+        Some(Self { namespace, name, labels, fault, ..Self::default() })
+    }
+
+    fn first_fault(&self) -> Option<Problem> {
+        let too_many = |count: usize, what: &str, limit: usize| {
+            (count > limit).then(|| {
+                let message = format!("it has {count} {what}, and the limit is {limit}");
+                Problem::new("TooLarge", message, "split it into several Services")
+            })
+        };
+        let malformed = |what: &str| {
+            let message = format!("the peer's catalog entry has {what}");
+            Problem::new("InvalidCatalogEntry", message, "check the peer's version and its log")
+        };
+        let ports = self.ports.len() + self.extra_ports.len();
+        too_many(self.pods.len(), "named pods", MAX_PODS_PER_SERVICE)
+            .or_else(|| {
+                too_many(ports.max(self.unnamed_ports.len()), "ports", MAX_PORTS_PER_SERVICE)
+            })
+            .or_else(|| (!self.ports_are_valid()).then(|| malformed("an invalid or repeated port")))
+            .or_else(|| (!self.pods_are_valid()).then(|| malformed("an invalid or repeated pod")))
+    }
+
+    fn ports_are_valid(&self) -> bool {
+        let (mut names, mut numbers) = (HashSet::new(), HashSet::new());
+        let declared = self.ports.iter().all(|port| {
+            port.port != 0
+                && (is_dns_label(&port.name) || port.name.is_empty() && self.ports.len() == 1)
+                && (port.target_port.is_empty() || is_dns_label(&port.target_port))
+                && port.app_protocol.as_deref().is_none_or(is_qualified_name)
+                && names.insert(&port.name)
+                && numbers.insert((port.port, port.protocol))
+        });
+        declared && !self.extra_ports.contains(&0) && !self.unnamed_ports.contains(&0)
+    }
+
+    fn pods_are_valid(&self) -> bool {
+        let valid = |pod: &Pod| {
+            let mut names = HashSet::new();
+            is_dns_label(&pod.hostname)
+                && pod.ports.len() <= MAX_PORTS_PER_SERVICE
+                && pod.ports.iter().all(|port| port.port != 0 && names.insert(&port.name))
+        };
+        self.pods.iter().all(valid) && self.pods.is_sorted_by(|a, b| a.hostname < b.hostname)
+    }
+}
+
+impl PeerInfo {
+    /// Drops text that is not what it claims to be: the domain ends up in CoreDNS configuration.
+    pub fn checked(mut self) -> Self {
+        if !is_dns_name(&self.cluster_domain) {
+            self.cluster_domain.clear();
+        }
+        if !is_label_value(&self.version.replace('+', "-")) {
+            self.version.clear();
+        }
+        self
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn entry(json: serde_json::Value) -> Option<ExportedService> {
+        serde_json::from_value::<ExportedService>(json).unwrap().checked()
+    }
+
+    #[test]
+    fn a_newer_peers_fields_and_kinds_still_parse() {
+        let service = entry(serde_json::json!({
+            "namespace": "db", "name": "mongo", "kind": "Quantum", "colour": "red",
+            "ports": [{"port": 1, "protocol": "QUIC", "weight": 3}],
+        }))
+        .unwrap();
+        assert_eq!(
+            (service.kind, service.ports[0].protocol),
+            (ServiceKind::Unknown, Protocol::Unknown)
+        );
+        assert_eq!(service.fault, None);
+    }
+
+    #[test]
+    fn a_malformed_entry_keeps_its_name_and_gains_a_fault() {
+        for (field, value) in [
+            ("ports", serde_json::json!([{"port": 0}])),
+            ("ports", serde_json::json!([{"name": "a", "port": 1}, {"name": "a", "port": 2}])),
+            ("ports", serde_json::json!([{"name": "a", "port": 1}, {"name": "b", "port": 1}])),
+            ("pods", serde_json::json!([{"hostname": "a.b"}])),
+            ("pods", serde_json::json!([{"hostname": "a"}, {"hostname": "a"}])),
+        ] {
+            let service =
+                entry(serde_json::json!({"namespace": "db", "name": "x", field: value})).unwrap();
+            assert_eq!(service.fault.unwrap().reason, "InvalidCatalogEntry");
+            assert!(service.ports.is_empty() && service.pods.is_empty());
+        }
+        assert_eq!(entry(serde_json::json!({"namespace": "../x", "name": "x"})), None);
+    }
+
+    #[test]
+    fn too_many_pods_are_refused_by_count() {
+        let pods: Vec<_> =
+            (0..5001).map(|i| serde_json::json!({"hostname": format!("p{i}")})).collect();
+        let service =
+            entry(serde_json::json!({"namespace": "db", "name": "x", "pods": pods})).unwrap();
+        assert_eq!(service.fault.unwrap().message, "it has 5001 named pods, and the limit is 5000");
+    }
+}

@@ -1,0 +1,55 @@
+//! The labels, annotations, object names and ports that farside's parts find each other by.
+
+pub const NAMESPACE: &str = "farside";
+pub const CONTROLLER: &str = "farside-controller";
+/// The Deployment, its ServiceAccount and the Service that peers dial.
+pub const GATEWAY: &str = "farside-gateway";
+pub const GATEWAY_PORT: u16 = 4143;
+/// Health, metrics and reports, on both components.
+pub const ADMIN_PORT: u16 = 9990;
+/// Held by the leading controller under its pod's name.
+pub const LEASE: &str = "farside-controller";
+
+/// Written by `install`; holds `clusterName`, `clusterDomain` and `version`.
+pub const CONFIG_MAP: &str = "farside-config";
+/// Written by the controller; holds this cluster's roots under [`ROOTS_KEY`].
+pub const ROOTS_CONFIG_MAP: &str = "farside-trust-roots";
+pub const ROOTS_KEY: &str = "ca.crt";
+/// The CA that the controller made. Only the controller can read it.
+pub const CA_SECRET: &str = "farside-ca";
+/// The cluster's leaf: `tls.crt` with its intermediates, and `tls.key`.
+pub const LEAF_SECRET: &str = "farside-gateway-tls";
+/// The key of a kubeconfig in the Secret that a link names.
+pub const KUBECONFIG_KEY: &str = "kubeconfig";
+
+/// `farside` on everything that an installation consists of.
+pub const APP_NAME: &str = "app.kubernetes.io/name";
+/// `controller` or `gateway`.
+pub const APP_COMPONENT: &str = "app.kubernetes.io/component";
+pub const GATEWAY_PODS: &str = "app.kubernetes.io/name=farside,app.kubernetes.io/component=gateway";
+pub const CONTROLLER_PODS: &str =
+    "app.kubernetes.io/name=farside,app.kubernetes.io/component=controller";
+
+/// The readiness gate of gateway pods. The controller sets it to `True` once every slice lists the
+/// pod, and to `False` once none does.
+pub const LISTED_CONDITION: &str = "farside.dev/listed";
+
+/// Either label, set to `true`, exports a Service.
+pub const EXPORT_LABELS: [&str; 2] = ["farside.dev/exported", "mirror.linkerd.io/exported"];
+pub const EXTRA_PORTS: &str = "farside.dev/ports";
+pub const HIDE_PORTS: &str = "farside.dev/hide-ports";
+pub const POD_NAMES: &str = "farside.dev/pod-names";
+pub const ALLOW_FROM: &str = "farside.dev/allow-from";
+pub const MERGE: &str = "farside.dev/merge";
+
+/// Set to [`MANAGER`] on mirrors.
+pub const MANAGED_BY: &str = "app.kubernetes.io/managed-by";
+pub const MANAGER: &str = "farside";
+/// Set to [`SLICE_MANAGER`] on our slices. Kubernetes copies a Service's other labels to its own.
+pub const SLICE_MANAGED_BY: &str = "endpointslice.kubernetes.io/managed-by";
+pub const SLICE_MANAGER: &str = "farside.dev";
+pub const SLICE_SERVICE: &str = "kubernetes.io/service-name";
+/// Labels a mirror with its link.
+pub const LINK: &str = "farside.dev/link";
+/// Keeps an object out of Velero's backups: a restored mirror would point at stale routes.
+pub const SKIP_BACKUP: &str = "velero.io/exclude-from-backup";

@@ -1,0 +1,17 @@
+//! What farside's parts agree on: names, the catalog, routes and the two custom resources. No I/O.
+
+pub mod catalog;
+pub mod grant;
+pub mod keys;
+pub mod link;
+pub mod names;
+pub mod problem;
+pub mod report;
+pub mod routes;
+pub mod selector;
+
+pub use catalog::{CatalogEvent, ExportedService};
+pub use grant::{ClusterGrant, ClusterGrantSpec};
+pub use link::{ClusterLink, ClusterLinkSpec};
+pub use names::{ClusterName, ObjectKey};
+pub use problem::Problem;

@@ -1,0 +1,85 @@
+//! What the two components tell the CLI, and each other, on their admin port.
+//!
+//! Paths under `/local/` answer loopback callers only, which is how a port-forward arrives.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use crate::catalog::PeerInfo;
+use crate::{ObjectKey, Problem};
+
+/// On the leading controller: a list of [`LinkReport`].
+pub const LINKS_PATH: &str = "/local/v1/links";
+/// On a gateway: [`ServedRoutes`].
+pub const ROUTES_PATH: &str = "/v1/routes";
+/// On a gateway, with `?port=ROUTE_PORT[&caller=POD_IP]`: a list of [`Hop`].
+pub const TRACE_PATH: &str = "/local/v1/trace";
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub struct LinkReport {
+    pub name: String,
+    pub connected: bool,
+    /// Why it is not connected.
+    pub problem: Option<Problem>,
+    pub round_trip_ms: Option<f64>,
+    pub peer: PeerInfo,
+    pub services: Vec<ServiceReport>,
+}
+
+/// One exported Service, and what became of it here.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub struct ServiceReport {
+    pub source: ObjectKey,
+    /// The ClusterIP mirror or headless root, if it exists.
+    pub mirror: Option<ObjectKey>,
+    pub headless: bool,
+    /// Whether the peer has a ready endpoint.
+    pub ready: bool,
+    pub pods: Vec<PodReport>,
+    pub original_name: Option<OriginalNameReport>,
+    pub problems: Vec<Problem>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub struct PodReport {
+    pub hostname: String,
+    /// The pod mirror's name, in the root's namespace.
+    pub mirror: String,
+    pub address: String,
+    pub ready: bool,
+    /// The pod is gone, and its address is being kept.
+    pub retained: bool,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub struct OriginalNameReport {
+    pub service: ObjectKey,
+    /// `true` or `failover` if a local Service holds the name and consents; else farside made it.
+    pub merge: Option<String>,
+    /// Every link that offers the name.
+    pub links: Vec<String>,
+    /// The hostnames that this link answers for under the name.
+    pub hostnames: Vec<String>,
+}
+
+/// The generation that a gateway serves of each shard, by the shard's first port.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct ServedRoutes {
+    pub generations: BTreeMap<u16, u64>,
+}
+
+/// One step of a trace. A trace ends at the first that has a problem.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Hop {
+    /// A gateway reports `route`, `caller`, `tunnel`, `grant`, `export` and `pod`.
+    pub name: String,
+    pub detail: String,
+    pub problem: Option<Problem>,
+}

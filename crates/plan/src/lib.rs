@@ -1,0 +1,1 @@
+//! The mirroring rules of farside.

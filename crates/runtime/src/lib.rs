@@ -1,0 +1,46 @@
+//! What the controller and the gateway both need to run in a pod.
+
+pub mod admin;
+pub mod backoff;
+pub mod watch;
+
+use tokio::signal::unix::{SignalKind, signal};
+
+pub const VERSION: &str = env!("CARGO_PKG_VERSION");
+
+/// A client for the cluster that this process runs in, or that its kubeconfig names.
+///
+/// It does not retry by itself: kube's own retries would hide an outage for minutes.
+pub async fn client() -> kube::Result<kube::Client> {
+    let mut config = kube::Config::infer().await.map_err(kube::Error::InferConfig)?;
+    config.default_retry = false;
+    config.connect_timeout = Some(std::time::Duration::from_secs(5));
+    config.try_into()
+}
+
+/// Takes over SIGTERM and SIGINT now, and returns a future that ends at the first of them.
+pub fn termination() -> std::io::Result<impl Future<Output = ()>> {
+    let mut terminate = signal(SignalKind::terminate())?;
+    let mut interrupt = signal(SignalKind::interrupt())?;
+    Ok(async move {
+        tokio::select! {
+            _ = terminate.recv() => {}
+            _ = interrupt.recv() => {}
+        }
+    })
+}
+
+/// An error and its causes on one line.
+pub fn describe(error: &(dyn std::error::Error + 'static)) -> String {
+    if let Some(kube::Error::Api(status)) = error.downcast_ref() {
+        return status.message.clone();
+    }
+    let mut text = error.to_string();
+    for cause in std::iter::successors(error.source(), |cause| cause.source()) {
+        let cause = cause.to_string();
+        if !text.contains(&cause) {
+            text = format!("{text}: {cause}");
+        }
+    }
+    text
+}

@@ -1,0 +1,1 @@
+//! Certificates, mutual TLS and streams between farside gateways.

@@ -1,0 +1,3 @@
+//! Demo, test, image and benchmark commands.
+
+fn main() {}
