@@ -1,3 +1,46 @@
 //! Mirrors Kubernetes Services, down to each StatefulSet pod, between clusters.
 
-fn main() {}
+mod cli;
+#[allow(dead_code)]
+mod cluster;
+mod kubeconfig;
+mod logging;
+#[allow(dead_code)]
+mod output;
+
+use std::process::ExitCode;
+
+use clap::Parser;
+
+use crate::cli::{Cli, Command};
+
+fn main() -> ExitCode {
+    // Fails only if a provider is installed already.
+    let _ = rustls::crypto::aws_lc_rs::default_provider().install_default();
+    match run() {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            output::failure(&error);
+            ExitCode::FAILURE
+        }
+    }
+}
+
+fn run() -> anyhow::Result<()> {
+    let Cli { command, cluster, logging } = Cli::parse();
+    logging.start(command.is_server());
+    let _ = &cluster;
+    match command {
+        Command::Completions { shell } => cli::print_completions(shell),
+    }
+}
+
+/// Runs a command that talks to clusters.
+#[allow(dead_code)]
+fn block_on(command: impl Future<Output = anyhow::Result<()>>) -> anyhow::Result<()> {
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    let result = runtime.block_on(command);
+    // A name lookup that hangs must not keep the process from ending.
+    runtime.shutdown_background();
+    result
+}

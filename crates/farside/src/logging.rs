@@ -1,0 +1,67 @@
+//! Logs: always on stderr, plain or JSON.
+
+use clap::{Args, ValueEnum};
+use tracing_subscriber::EnvFilter;
+use tracing_subscriber::filter::LevelFilter;
+
+use crate::output::Stream;
+
+#[derive(Args, Default)]
+#[command(next_help_heading = "Logging")]
+pub struct LogArgs {
+    /// off, error, warn, info, debug or trace, then any TARGET=LEVEL, comma-separated [default:
+    /// info in a pod, else off]
+    #[arg(long, global = true, value_name = "LEVEL", value_parser = parse_filter)]
+    log_level: Option<String>,
+    /// How log lines are written
+    #[arg(long, global = true, value_name = "FORMAT", value_enum, default_value_t)]
+    log_format: LogFormat,
+}
+
+#[derive(Clone, Copy, Default, ValueEnum)]
+enum LogFormat {
+    #[default]
+    Plain,
+    Json,
+}
+
+impl LogArgs {
+    /// Commands report their own errors, so only a server logs unless asked to.
+    pub fn start(&self, server: bool) {
+        let default = if server { "info" } else { "off" };
+        let logs = tracing_subscriber::fmt()
+            .with_env_filter(EnvFilter::new(self.log_level.as_deref().unwrap_or(default)))
+            .with_writer(std::io::stderr)
+            .log_internal_errors(false);
+        match self.log_format {
+            LogFormat::Plain => logs.with_ansi(Stream::Stderr.takes_colour()).init(),
+            LogFormat::Json => logs.json().flatten_event(true).init(),
+        }
+    }
+}
+
+/// `EnvFilter` alone would read a misspelt level as a target, and log nothing.
+pub fn parse_filter(text: &str) -> Result<String, String> {
+    for directive in text.split(',') {
+        let level = directive.rsplit_once('=').map_or(directive, |(_, level)| level);
+        if level.is_empty() || level.parse::<LevelFilter>().is_err() {
+            return Err(format!(
+                "{level:?} is not a log level: use off, error, warn, info, debug or trace"
+            ));
+        }
+    }
+    EnvFilter::try_new(text).map(|_| text.to_owned()).map_err(|error| error.to_string())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_misspelt_level_is_refused() {
+        assert!(parse_filter("debug").is_ok() && parse_filter("warn,access=info").is_ok());
+        for bad in ["", "verbose", "info,access=loud", "info,"] {
+            assert!(parse_filter(bad).is_err(), "{bad}");
+        }
+    }
+}
