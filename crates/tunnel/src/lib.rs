@@ -1,1 +1,3 @@
 //! Certificates, mutual TLS and streams between farside gateways.
+
+pub mod certs;
