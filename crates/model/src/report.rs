@@ -40,7 +40,10 @@ pub struct ServiceReport {
     pub ready: bool,
     pub pods: Vec<PodReport>,
     pub original_name: Option<OriginalNameReport>,
+    /// Why it is not, or not wholly, mirrored.
     pub problems: Vec<Problem>,
+    /// What is left out by design, such as a UDP port.
+    pub warnings: Vec<Problem>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

@@ -44,6 +44,9 @@ pub struct Shard {
     pub first_port: u16,
     /// Rises with every write, and is never below the writer's clock in milliseconds.
     pub generation: u64,
+    /// The highest port that this shard ever held. Ports above every shard's are safe to hand out.
+    #[serde(default)]
+    pub last_used: u16,
     pub routes: BTreeMap<u16, Route>,
 }
 
@@ -160,7 +163,7 @@ impl From<Route> for String {
 mod tests {
     use super::*;
 
-    const STORED: &str = r#"{"version":1,"firstPort":10200,"generation":7,"routes":{"10200":"west/db/mongo/mongo-0:27017","10399":"west/default/web:80"}}"#;
+    const STORED: &str = r#"{"version":1,"firstPort":10200,"generation":7,"lastUsed":10399,"routes":{"10200":"west/db/mongo/mongo-0:27017","10399":"west/default/web:80"}}"#;
 
     fn stored(text: &str) -> ConfigMap {
         let mut map = Shard { first_port: 10200, ..Shard::default() }.to_config_map("farside");
