@@ -1,0 +1,3 @@
+//! Every test that needs clusters. They are one program so that they can share the lab.
+
+mod walkthrough;
