@@ -1,0 +1,49 @@
+//! Linkerd's labels, annotations and object names.
+
+/// Labels that start with this are never copied to a mirror.
+pub const MIRROR_PREFIX: &str = "mirror.linkerd.io";
+/// A label, `true` on every mirror and federated Service.
+pub const MIRRORED: &str = "mirror.linkerd.io/mirrored-service";
+/// A label that names the cluster that an object stands for.
+pub const CLUSTER_NAME: &str = "mirror.linkerd.io/cluster-name";
+/// A label that names a pod mirror's headless root.
+pub const HEADLESS_ROOT: &str = "mirror.linkerd.io/headless-mirror-svc-name";
+/// A label on the Service through which a gateway is probed.
+pub const PROBE_SERVICE: &str = "mirror.linkerd.io/mirrored-gateway";
+pub const FEDERATED: &str = "mirror.linkerd.io/federated";
+
+/// The annotation with the name that a client's proxy asks the remote gateway for.
+pub const REMOTE_NAME: &str = "mirror.linkerd.io/remote-svc-fq-name";
+/// Linkerd's controller refreshes only Services that have this annotation.
+pub const REMOTE_VERSION: &str = "mirror.linkerd.io/remote-resource-version";
+/// The annotation with the TLS name that a client's proxy expects of the remote gateway.
+pub const REMOTE_IDENTITY: &str = "mirror.linkerd.io/remote-gateway-identity";
+pub const OPAQUE_PORTS: &str = "config.linkerd.io/opaque-ports";
+
+/// On a mirror, a label that names a cluster. On a federated Service, an annotation that lists
+/// its remote members as `service@cluster`.
+pub const REMOTE_DISCOVERY: &str = "multicluster.linkerd.io/remote-discovery";
+/// The label that names a remote-discovery mirror's Service in its own cluster.
+pub const REMOTE_SERVICE: &str = "multicluster.linkerd.io/remote-service";
+/// The annotation that names a federated Service's local member.
+pub const LOCAL_DISCOVERY: &str = "multicluster.linkerd.io/local-discovery";
+pub const FEDERATED_SUFFIX: &str = "-federated";
+
+pub const CONTROL_PLANE_NAMESPACE: &str = "linkerd";
+/// In the control plane's namespace; its key `values` holds the mesh's settings as YAML.
+pub const CONFIG_MAP: &str = "linkerd-config";
+pub const MULTICLUSTER_NAMESPACE: &str = "linkerd-multicluster";
+pub const REMOTE_ACCESS_ACCOUNT: &str = "linkerd-service-mirror-remote-access-default";
+pub const GATEWAY: &str = "linkerd-gateway";
+/// The annotation on the gateway's Service with the name in its certificate.
+pub const GATEWAY_IDENTITY: &str = "mirror.linkerd.io/gateway-identity";
+pub const GATEWAY_PORT_NAME: &str = "mc-gateway";
+pub const PROBE_PORT_NAME: &str = "mc-probe";
+pub const ADMIN_PORT: u16 = 9999;
+
+pub const LOCAL_LEASE: &str = "local-service-mirror-write";
+
+/// The Lease that a Link's leading controller holds, under its pod's name.
+pub fn lease(link: &str) -> String {
+    format!("service-mirror-write-{link}")
+}

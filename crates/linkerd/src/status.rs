@@ -1,0 +1,142 @@
+//! A Link's status: one entry for each remote Service.
+
+use std::collections::BTreeMap;
+
+use farside_model::{ObjectKey, Problem};
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+/// There are two lists, and etcd refuses an object of 1.5 MB.
+const MAX_BYTES_PER_LIST: usize = 500_000;
+/// An entry's JSON without its names and message.
+const ENTRY_BYTES: usize = 340;
+
+/// What became of each remote Service: the local one that stands for it, or why there is none.
+pub type Outcomes = BTreeMap<ObjectKey, Result<ObjectKey, Problem>>;
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub struct LinkStatus {
+    pub mirror_services: Vec<ServiceStatus>,
+    pub federated_services: Vec<ServiceStatus>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub struct ServiceStatus {
+    pub controller_name: String,
+    /// Its group and kind are left to the CRD's defaults, as are those of `local_ref`.
+    pub remote_ref: ObjectKey,
+    pub conditions: Vec<Condition>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub struct Condition {
+    #[serde(rename = "type")]
+    pub kind: String,
+    pub status: String,
+    pub reason: String,
+    pub message: String,
+    pub last_transition_time: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub local_ref: Option<ObjectKey>,
+}
+
+impl LinkStatus {
+    /// The status that says `mirrors` and `federated`. What has not changed keeps its time.
+    pub fn updated(&self, mirrors: &Outcomes, federated: &Outcomes, now: Timestamp) -> Self {
+        Self {
+            mirror_services: entries(&self.mirror_services, mirrors, now),
+            federated_services: entries(&self.federated_services, federated, now),
+        }
+    }
+}
+
+/// Failures come first, so that they are the last to be left out of a list that is too long.
+fn entries(before: &[ServiceStatus], outcomes: &Outcomes, now: Timestamp) -> Vec<ServiceStatus> {
+    let before: BTreeMap<_, _> = before
+        .iter()
+        .filter_map(|entry| Some((&entry.remote_ref, entry.conditions.first()?)))
+        .collect();
+    let (mirrored, failed): (Vec<_>, Vec<_>) = outcomes.iter().partition(|(_, how)| how.is_ok());
+    let mut bytes = 0;
+    let entry = |(remote, outcome): (&ObjectKey, _)| {
+        let mut condition = condition(outcome);
+        condition.last_transition_time = match before.get(remote) {
+            Some(old) if old.status == condition.status => old.last_transition_time.clone(),
+            _ => format!("{now:.0}"),
+        };
+        bytes += ENTRY_BYTES + condition.message.len();
+        bytes += 2 * (remote.namespace.len() + remote.name.len());
+        (bytes <= MAX_BYTES_PER_LIST).then(|| ServiceStatus {
+            controller_name: "linkerd.io/service-mirror".to_owned(),
+            remote_ref: remote.clone(),
+            conditions: vec![condition],
+        })
+    };
+    failed.into_iter().chain(mirrored).map_while(entry).collect()
+}
+
+fn condition(outcome: &Result<ObjectKey, Problem>) -> Condition {
+    let (status, reason, message) = match outcome {
+        Ok(_) => ("True", "Mirrored", String::new()),
+        Err(problem) => ("False", reason(problem), problem.to_string()),
+    };
+    Condition {
+        kind: "Mirrored".to_owned(),
+        status: status.to_owned(),
+        reason: reason.to_owned(),
+        message,
+        last_transition_time: String::new(),
+        local_ref: outcome.as_ref().ok().cloned(),
+    }
+}
+
+/// Linkerd knows three reasons for a failure.
+pub fn reason(problem: &Problem) -> &'static str {
+    match problem.reason.as_str() {
+        "MissingNamespace" => "MissingNamespace",
+        "InvalidService" | "NoPorts" | "ExternalName" | "TooLarge" => "InvalidService",
+        _ => "Error",
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn at(second: i64) -> Timestamp {
+        Timestamp::new(second, 5).unwrap()
+    }
+
+    #[test]
+    fn only_a_change_of_outcome_moves_the_time() {
+        let (web, none) = (ObjectKey::new("shop", "web"), Outcomes::new());
+        let mut outcomes = Outcomes::from([(web.clone(), Ok(ObjectKey::new("shop", "web-west")))]);
+        let first = LinkStatus::default().updated(&outcomes, &none, at(0));
+        assert_eq!(first.updated(&outcomes, &none, at(9)), first);
+
+        outcomes.insert(web, Err(Problem::new("MissingNamespace", "no shop", "create it")));
+        let failed = &first.updated(&outcomes, &none, at(9)).mirror_services[0].conditions[0];
+        assert_eq!(
+            serde_json::to_value(failed).unwrap(),
+            serde_json::json!({
+                "type": "Mirrored", "status": "False", "reason": "MissingNamespace",
+                "message": "no shop; create it", "lastTransitionTime": "1970-01-01T00:00:09Z",
+            })
+        );
+        assert_eq!(first.updated(&none, &none, at(9)), LinkStatus::default());
+    }
+
+    #[test]
+    fn a_long_list_fits_etcd_and_keeps_its_failures() {
+        let key = |i: u32| ObjectKey::new("shop", format!("web-{i:05}"));
+        let mut outcomes: Outcomes = (0..10_000).map(|i| (key(i), Ok(key(i)))).collect();
+        outcomes.insert(key(9_999), Err(Problem::new("NameTaken", "a", "b")));
+        let status = LinkStatus::default().updated(&outcomes, &outcomes, at(0));
+        assert_eq!(status.mirror_services[0].remote_ref, key(9_999));
+        assert!(status.mirror_services.len() > 1_000);
+        assert!(serde_json::to_vec(&status).unwrap().len() < 1_000_000);
+    }
+}
