@@ -1,1 +1,3 @@
 //! The farside controller.
+
+pub mod identity;
