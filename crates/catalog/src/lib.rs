@@ -1,1 +1,16 @@
-//! What a cluster exports, and the stream that carries it.
+//! What a cluster exports, and the two ways in which a peer follows it.
+//!
+//! A [`Catalog`] indexes a cluster's Services and EndpointSlices. A gateway asks it where each
+//! connection may go, and streams it to peers, whose controllers call [`follow_gateway`].
+//! [`follow_api`] keeps such an index of the peer's API server instead. Both yield the same events.
+
+mod export;
+#[cfg(test)]
+mod fixtures;
+mod follow;
+mod index;
+pub mod stream;
+
+pub use export::{Denial, Export};
+pub use follow::{Scope, client_from_secret, follow_api};
+pub use index::{Catalog, LabelFilter};

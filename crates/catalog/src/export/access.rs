@@ -1,0 +1,125 @@
+//! Who may connect to an export, and where the connection goes.
+
+use std::net::SocketAddr;
+
+use farside_model::{Problem, keys};
+
+use super::Export;
+use super::annotations::{AllowFrom, Rule};
+use super::backends::Backend;
+
+/// How many pods one connection tries before it gives up.
+const MAX_PODS_TRIED: usize = 8;
+
+/// Why a peer's connection is not let through.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Denial {
+    NoGrant,
+    /// Also when the Service does not exist or is not granted: a peer cannot tell these apart.
+    NotExported,
+    PortNotExported,
+    /// An annotation that restricts the export cannot be read.
+    InvalidAnnotation,
+    CallerNotAllowed,
+    /// The answer depends on the caller, and the peer did not name one.
+    UnknownCaller,
+    NoSuchPod,
+    NoReadyEndpoint,
+}
+
+impl Export {
+    /// Applies `farside.dev/allow-from`. The caller is a namespace and a ServiceAccount in `peer`.
+    pub fn admits(&self, peer: &str, caller: Option<(&str, &str)>) -> Result<(), Denial> {
+        let rules = match &self.service.access.allow_from {
+            AllowFrom::Anyone => return Ok(()),
+            AllowFrom::Unreadable(_) => return Err(Denial::InvalidAnnotation),
+            AllowFrom::Only(rules) => rules.iter().filter(|rule| rule.cluster == peer),
+        };
+        let covers = |rule: &Rule| {
+            rule.namespace.as_deref().is_none_or(|wanted| {
+                caller.is_some_and(|(namespace, account)| {
+                    namespace == wanted
+                        && rule.service_account.as_deref().is_none_or(|wanted| account == wanted)
+                })
+            })
+        };
+        if rules.clone().any(covers) {
+            Ok(())
+        } else if caller.is_none() && rules.count() > 0 {
+            Err(Denial::UnknownCaller)
+        } else {
+            Err(Denial::CallerNotAllowed)
+        }
+    }
+
+    /// The addresses to try, in order. A hostname leads to one pod, ready or not. Without one, the
+    /// ready pods take turns as `turn` counts up.
+    pub fn addresses(
+        &self,
+        hostname: Option<&str>,
+        port: u16,
+        turn: usize,
+    ) -> Result<Vec<SocketAddr>, Denial> {
+        if self.service.access.hidden.is_err() {
+            return Err(Denial::InvalidAnnotation);
+        }
+        let Some(hostname) = hostname else { return self.spread(port, turn) };
+        let first = self.backends.partition_point(|backend| *backend.hostname < *hostname);
+        let pod = self.backends.get(first).filter(|backend| {
+            *backend.hostname == *hostname && !hostname.is_empty() && self.service.is_headless()
+        });
+        let pod = pod.ok_or(Denial::NoSuchPod)?;
+        if !self.serves(pod, port) {
+            return Err(Denial::PortNotExported);
+        }
+        Ok(pod.addresses.iter().map(|address| SocketAddr::new(*address, port)).collect())
+    }
+
+    /// Tells a peer that sees this Service in its catalog that none of its pods may call it.
+    pub(crate) fn warning_for(&self, peer: &str) -> Option<Problem> {
+        (self.admits(peer, None) == Err(Denial::CallerNotAllowed)).then(|| {
+            Problem::new(
+                "CallerNotAllowed",
+                format!("its {} does not name {peer}, so every call is refused", keys::ALLOW_FROM),
+                format!("add {peer} or {peer}/NAMESPACE to that annotation in the exporter"),
+            )
+        })
+    }
+
+    fn spread(&self, port: u16, turn: usize) -> Result<Vec<SocketAddr>, Denial> {
+        let declared = self.service.access.ports.iter().find(|p| p.port == port && !p.hidden);
+        let is_pod_port = declared.is_none()
+            && (self.extra_ports.contains(&port)
+                || self.service.is_headless()
+                    && self.backends.iter().any(|b| self.serves(b, port)));
+        if declared.is_none() && !is_pod_port {
+            let is_target = |p: &super::TcpPort| !p.hidden && p.target.is_none_or(|t| t == port);
+            let may_return = self.service.is_headless()
+                && self.backends.is_empty()
+                && self.service.access.ports.iter().any(is_target);
+            return Err(if may_return { Denial::NoReadyEndpoint } else { Denial::PortNotExported });
+        }
+        let on_pod = |backend: &Backend| match declared {
+            Some(declared) => {
+                self.visible_ports(backend).find(|(p, _)| p.port == declared.port).map(|(_, n)| n)
+            }
+            None => self.serves(backend, port).then_some(port),
+        };
+        let pods = self.backends.iter().filter_map(|backend| Some((backend, on_pod(backend)?)));
+        // As kube-proxy does, fall back to pods that still serve while they shut down.
+        let any_ready = pods.clone().any(|(pod, _)| pod.ready);
+        let usable =
+            pods.filter(|(pod, _)| pod.ready || !any_ready && pod.serving && pod.terminating);
+        let count = usable.clone().count();
+        let first = turn.checked_rem(count).ok_or(Denial::NoReadyEndpoint)?;
+        let tried = usable.cycle().skip(first).take(count.min(MAX_PODS_TRIED));
+        Ok(tried
+            .flat_map(|(pod, port)| pod.addresses.iter().map(move |ip| SocketAddr::new(*ip, port)))
+            .collect())
+    }
+
+    fn serves(&self, backend: &Backend, pod_port: u16) -> bool {
+        self.extra_ports.contains(&pod_port)
+            || self.visible_ports(backend).any(|(_, number)| number == pod_port)
+    }
+}

@@ -1,0 +1,164 @@
+//! What a Service itself says about its export, before its endpoints are known.
+
+use std::collections::BTreeMap;
+
+use farside_model::catalog::{Protocol, ServiceKind, ServicePort};
+use farside_model::grant::has_export_label;
+use farside_model::{ExportedService, ObjectKey, Problem, keys};
+use k8s_openapi::api::core::v1 as api;
+use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
+
+use super::annotations::{self, AllowFrom, Hidden};
+
+const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
+const MAX_ANNOTATION_BYTES: usize = 4 << 10;
+/// Keeps a few Services from using up the catalog's size.
+const MAX_ANNOTATIONS_BYTES: usize = 16 << 10;
+
+#[derive(Debug, PartialEq, Eq)]
+pub(crate) struct Declaration {
+    pub key: ObjectKey,
+    pub labelled: bool,
+    pub(super) kind: ServiceKind,
+    pub(super) access: Access,
+    pub(super) pod_names: bool,
+    pub(super) prefers_ipv6: bool,
+}
+
+/// Who may reach which ports. Only a change here can withdraw an open connection's permission.
+#[derive(Debug, PartialEq, Eq)]
+pub(super) struct Access {
+    /// The TCP ports, hidden ones included.
+    pub ports: Vec<TcpPort>,
+    pub extra_ports: Vec<u16>,
+    pub hidden: Result<Hidden, Problem>,
+    pub allow_from: AllowFrom,
+    pub has_selector: bool,
+}
+
+#[derive(Debug, PartialEq, Eq)]
+pub(super) struct TcpPort {
+    pub name: String,
+    pub port: u16,
+    /// None if the target port is named.
+    pub target: Option<u16>,
+    pub hidden: bool,
+}
+
+impl Declaration {
+    /// Also returns the Service's catalog entry, as it is without endpoints.
+    pub fn new(service: api::Service) -> (Self, ExportedService) {
+        let key = ObjectKey::of(&service.metadata);
+        let spec = service.spec.unwrap_or_default();
+        let labels = service.metadata.labels.unwrap_or_default();
+        let annotations = service.metadata.annotations.unwrap_or_default();
+        let kind = match (spec.type_.as_deref(), spec.cluster_ip.as_deref()) {
+            (Some("ExternalName"), _) => ServiceKind::ExternalName,
+            (_, Some("None")) => ServiceKind::Headless,
+            _ => ServiceKind::ClusterIp,
+        };
+        let mut ports: Vec<_> = spec.ports.into_iter().flatten().filter_map(port).collect();
+        let mut warnings = Vec::new();
+        let mut access = Access {
+            ports: Vec::new(),
+            extra_ports: annotations::extra_ports(&annotations, &mut warnings),
+            hidden: Hidden::read(&annotations),
+            allow_from: AllowFrom::read(&annotations),
+            has_selector: spec.selector.is_some_and(|selector| !selector.is_empty()),
+        };
+        access.hide(&mut ports, &mut warnings);
+        if let AllowFrom::Unreadable(problem) = &access.allow_from {
+            warnings.push(problem.clone());
+        }
+        let declaration = Self {
+            key,
+            labelled: has_export_label(&labels),
+            kind,
+            pod_names: annotations::pod_names(&annotations, &mut warnings),
+            prefers_ipv6: spec.ip_families.iter().flatten().next().is_some_and(|f| f == "IPv6"),
+            access,
+        };
+        let entry = ExportedService {
+            namespace: declaration.key.namespace.clone(),
+            name: declaration.key.name.clone(),
+            kind,
+            ports,
+            labels,
+            annotations: worth_sending(annotations),
+            publish_not_ready: spec.publish_not_ready_addresses.unwrap_or(false),
+            resource_version: service.metadata.resource_version.unwrap_or_default(),
+            warnings,
+            fault: declaration.access.hidden.clone().err(),
+            ..ExportedService::default()
+        };
+        (declaration, entry)
+    }
+}
+
+impl Access {
+    /// Notes the TCP ports among `declared`, and takes the hidden ones out of it.
+    fn hide(&mut self, declared: &mut Vec<ServicePort>, warnings: &mut Vec<Problem>) {
+        let hides = |port: &ServicePort| {
+            self.hidden.as_ref().map_or(true, |hidden| {
+                let numbered = |n: &u16| *n == port.port || port.target_port.parse() == Ok(*n);
+                hidden.names.iter().any(|name| is_named(port, name))
+                    || hidden.numbers.iter().any(numbered)
+            })
+        };
+        let mut names = self.hidden.iter().flat_map(|hidden| &hidden.names);
+        if let Some(name) = names.find(|name| !declared.iter().any(|port| is_named(port, name))) {
+            warnings.push(Problem::new(
+                "UnknownPort",
+                format!("{} names {name:?}, and the Service has no such port", keys::HIDE_PORTS),
+                "correct the name, or hide the port by its number",
+            ));
+        }
+        let tcp = declared.iter().filter(|port| port.protocol == Protocol::Tcp).map(|port| {
+            let target = match port.target_port.as_str() {
+                "" => Some(port.port),
+                target => target.parse().ok(),
+            };
+            TcpPort { name: port.name.clone(), port: port.port, target, hidden: hides(port) }
+        });
+        self.ports = tcp.collect();
+        declared.retain(|port| !hides(port));
+    }
+
+    pub fn hides_number(&self, number: u16) -> bool {
+        self.hidden.as_ref().map_or(true, |hidden| hidden.numbers.contains(&number))
+    }
+}
+
+fn is_named(port: &ServicePort, name: &str) -> bool {
+    port.name == name || port.target_port == name
+}
+
+fn port(port: api::ServicePort) -> Option<ServicePort> {
+    Some(ServicePort {
+        name: port.name.unwrap_or_default(),
+        port: u16::try_from(port.port).ok()?,
+        protocol: match port.protocol.as_deref() {
+            None | Some("TCP") => Protocol::Tcp,
+            Some("UDP") => Protocol::Udp,
+            Some("SCTP") => Protocol::Sctp,
+            Some(_) => Protocol::Unknown,
+        },
+        target_port: match port.target_port {
+            None | Some(IntOrString::Int(0)) => String::new(),
+            Some(IntOrString::Int(number)) => number.to_string(),
+            Some(IntOrString::String(name)) => name,
+        },
+        app_protocol: port.app_protocol,
+    })
+}
+
+fn worth_sending(annotations: BTreeMap<String, String>) -> BTreeMap<String, String> {
+    let mut room = MAX_ANNOTATIONS_BYTES;
+    let fits = |(key, value): &(String, String)| {
+        let wanted = key != LAST_APPLIED && value.len() <= MAX_ANNOTATION_BYTES;
+        let left = room.checked_sub(key.len() + value.len()).filter(|_| wanted);
+        room = left.unwrap_or(room);
+        left.is_some()
+    };
+    annotations.into_iter().filter(fits).collect()
+}

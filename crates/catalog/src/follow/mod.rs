@@ -1,0 +1,40 @@
+//! Following a peer's catalog, from its gateway or from its API server.
+
+mod api;
+mod kubeconfig;
+
+use farside_model::{CatalogEvent, Problem};
+use futures::channel::mpsc;
+use futures::stream::{self, BoxStream};
+use futures::{SinkExt, StreamExt};
+
+pub use self::api::{Scope, follow_api};
+pub use self::kubeconfig::client_from_secret;
+
+/// Where a follower puts its events.
+struct Events(mpsc::Sender<CatalogEvent>);
+
+impl Events {
+    async fn send(&mut self, event: CatalogEvent) {
+        // The receiver and the sender are dropped together.
+        let _ = self.0.send(event).await;
+    }
+}
+
+/// Runs `follower` whenever the stream is polled, so that dropping the stream ends everything.
+fn events_of<F>(follower: impl FnOnce(Events) -> F) -> BoxStream<'static, CatalogEvent>
+where
+    F: Future<Output = ()> + Send + 'static,
+{
+    let (sender, receiver) = mpsc::channel(64);
+    let running = stream::once(follower(Events(sender))).filter_map(|()| async { None });
+    stream::select(receiver, running).boxed()
+}
+
+pub(crate) fn no_grant(us: &str) -> Problem {
+    Problem::new(
+        "NoGrant",
+        format!("the peer has no ClusterGrant for {us}"),
+        "run `farside allow` against this cluster, and apply its output in the peer",
+    )
+}

@@ -1,0 +1,92 @@
+//! The index of a cluster's exports, shared by its watches, its followers and its connections.
+
+mod feed;
+mod state;
+#[cfg(test)]
+mod tests;
+mod watch;
+
+use std::collections::BTreeMap;
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use farside_model::ClusterGrantSpec;
+use farside_runtime::watch::Change;
+use k8s_openapi::api::core::v1::Service;
+use k8s_openapi::api::discovery::v1::EndpointSlice;
+use parking_lot::RwLock;
+use tokio::sync::Notify;
+
+pub(crate) use self::feed::{Batch, Feed};
+use self::state::State;
+use crate::{Denial, Export};
+
+/// Decides by a Service's labels whether it is exported.
+pub type LabelFilter = Arc<dyn Fn(&BTreeMap<String, String>) -> bool + Send + Sync>;
+
+pub struct Catalog {
+    state: RwLock<State>,
+    withdrawals: AtomicU64,
+    /// A grant has named a Service that may have been dropped as not exported.
+    relist: Notify,
+}
+
+impl Default for Catalog {
+    /// A cluster's own catalog: grants decide who sees what.
+    fn default() -> Self {
+        Self::with(State::default())
+    }
+}
+
+impl Catalog {
+    /// A catalog of a peer's API server, whose entries carry their resource version.
+    pub(crate) fn of_peer(filter: Option<LabelFilter>) -> Self {
+        Self::with(State::of_peer(filter))
+    }
+
+    fn with(state: State) -> Self {
+        Self { state: RwLock::new(state), withdrawals: AtomicU64::new(0), relist: Notify::new() }
+    }
+
+    pub fn apply_service(&self, change: Change<Service>) {
+        self.change(|state| state.apply_service(change));
+    }
+
+    pub fn apply_slice(&self, change: Change<EndpointSlice>) {
+        self.change(|state| state.apply_slice(change));
+    }
+
+    pub fn set_grant(&self, peer: &str, grant: Option<&ClusterGrantSpec>) {
+        if self.change(|state| state.set_grant(peer, grant)) {
+            self.relist.notify_one();
+        }
+    }
+
+    /// Whether every Service and slice has been listed.
+    pub fn is_whole(&self) -> bool {
+        self.state.read().is_whole()
+    }
+
+    /// The Service of that name, if `peer` may use it.
+    pub fn export(&self, peer: &str, namespace: &str, name: &str) -> Result<Arc<Export>, Denial> {
+        self.state.read().export(peer, namespace, name)
+    }
+
+    /// Whether kube-proxy would lead `address` to some Service, a mirror or our own gateway perhaps.
+    pub fn is_service_address(&self, address: SocketAddr) -> bool {
+        self.state.read().is_service_address(address)
+    }
+
+    /// Rises whenever an open connection may have lost its permission.
+    pub fn withdrawals(&self) -> u64 {
+        self.withdrawals.load(Ordering::Acquire)
+    }
+
+    fn change<T>(&self, change: impl FnOnce(&mut State) -> T) -> T {
+        let mut state = self.state.write();
+        let outcome = change(&mut state);
+        self.withdrawals.store(state.withdrawals, Ordering::Release);
+        outcome
+    }
+}

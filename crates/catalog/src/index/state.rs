@@ -1,0 +1,299 @@
+//! The index's records. An exported Service has a full one; of any other only its ClusterIP and its
+//! slices' endpoints are kept.
+
+use std::collections::{HashMap, HashSet};
+use std::hash::{BuildHasher, RandomState};
+use std::net::{IpAddr, SocketAddr};
+use std::sync::{Arc, Weak};
+
+use farside_model::grant::has_export_label;
+use farside_model::{ClusterGrantSpec, ExportedService, ObjectKey, Problem, keys};
+use farside_runtime::watch::Change;
+use k8s_openapi::api::core::v1::Service;
+use k8s_openapi::api::discovery::v1::EndpointSlice;
+use kube::ResourceExt;
+use kube::core::ObjectMeta;
+
+use super::LabelFilter;
+use super::feed::{Inbox, News};
+use crate::export::{Declaration, Slice};
+use crate::stream::MAX_ENTRY_BYTES;
+use crate::{Denial, Export};
+
+const LINKERD_MIRROR: &str = "mirror.linkerd.io/mirrored-service";
+
+/// A namespace and name, hashed with a key that only this process knows. It is a tenth of their
+/// size, and a connection finds its Service without allocating.
+pub(super) type Id = u64;
+
+#[derive(Default)]
+pub(super) struct State {
+    ids: RandomState,
+    /// Takes the place of export labels and grants.
+    filter: Option<LabelFilter>,
+    with_resource_versions: bool,
+    grants: HashMap<String, Grant>,
+    pub records: HashMap<Id, Record>,
+    /// By Service, each with its own id.
+    slices: HashMap<Id, Vec<(Id, Slice)>>,
+    service_of_slice: HashMap<Id, Id>,
+    cluster_ips: HashSet<IpAddr>,
+    /// Where load balancers and nodes lead to this cluster's gateway.
+    gateway_addresses: Vec<SocketAddr>,
+    services_listed: bool,
+    slices_listed: bool,
+    pub withdrawals: u64,
+    pub followers: Vec<Weak<Inbox>>,
+}
+
+pub(super) struct Record {
+    pub export: Arc<Export>,
+    /// The catalog entry, as JSON. A new allocation means a changed entry.
+    pub entry: Arc<str>,
+    without_endpoints: Box<ExportedService>,
+}
+
+#[derive(PartialEq)]
+struct Grant {
+    namespaces: HashSet<String>,
+    services: HashSet<Id>,
+}
+
+impl State {
+    pub fn of_peer(filter: Option<LabelFilter>) -> Self {
+        Self { filter, with_resource_versions: true, ..Self::default() }
+    }
+
+    pub fn is_whole(&self) -> bool {
+        self.services_listed && self.slices_listed
+    }
+
+    pub fn export(&self, peer: &str, namespace: &str, name: &str) -> Result<Arc<Export>, Denial> {
+        if !self.knows(peer) {
+            return Err(Denial::NoGrant);
+        }
+        let record = self.visible(peer, self.id(namespace, name)).ok_or(Denial::NotExported)?;
+        Ok(Arc::clone(&record.export))
+    }
+
+    pub fn knows(&self, peer: &str) -> bool {
+        self.filter.is_some() || self.grants.contains_key(peer)
+    }
+
+    pub fn visible(&self, peer: &str, id: Id) -> Option<&Record> {
+        let record = self.records.get(&id)?;
+        let service = record.export.declaration();
+        let covers = |grant: &Grant| {
+            let open = ["*", &service.key.namespace].iter().any(|n| grant.namespaces.contains(*n));
+            open && service.labelled || grant.services.contains(&id)
+        };
+        (self.filter.is_some() || self.grants.get(peer).is_some_and(covers)).then_some(record)
+    }
+
+    pub fn is_service_address(&self, address: SocketAddr) -> bool {
+        self.cluster_ips.contains(&address.ip()) || self.gateway_addresses.contains(&address)
+    }
+
+    /// Returns whether the Services must be listed again.
+    pub fn set_grant(&mut self, peer: &str, spec: Option<&ClusterGrantSpec>) -> bool {
+        let grant = spec.map(|spec| Grant {
+            namespaces: spec.namespaces.iter().cloned().collect(),
+            services: (spec.services.iter().filter_map(|key| key.split_once('/')))
+                .map(|(namespace, name)| self.id(namespace, name))
+                .collect(),
+        });
+        if self.grants.get(peer) == grant.as_ref() {
+            return false;
+        }
+        let is_new = |id: &Id| !self.records.contains_key(id) && !self.is_named(*id);
+        let relist = grant.iter().flat_map(|grant| &grant.services).any(is_new);
+        self.services_listed &= !relist;
+        match grant {
+            Some(grant) => self.grants.insert(peer.to_owned(), grant),
+            None => self.grants.remove(peer),
+        };
+        let grants = &self.grants;
+        self.records.retain(|id, record| {
+            record.export.declaration().labelled || grants.values().any(|g| g.services.contains(id))
+        });
+        self.withdrawals += 1;
+        self.tell(News::Anything);
+        relist
+    }
+
+    pub fn apply_service(&mut self, change: Change<Service>) {
+        match change {
+            Change::Listed(service) | Change::Put(service) => self.put_service(service),
+            Change::Deleted(service) => {
+                for address in cluster_ips(&service) {
+                    self.cluster_ips.remove(&address);
+                }
+                self.remove_record(self.id_of(&service.metadata));
+            }
+            Change::ListEnd(present) => {
+                let before = self.records.len();
+                self.records.retain(|_, record| present.contains(record.export.key()));
+                let vanished = self.records.len() < before;
+                self.withdrawals += u64::from(vanished);
+                // What went away unseen was perhaps not deleted: the cluster may be mid-restore.
+                let afresh = vanished || self.with_resource_versions;
+                self.services_listed = true;
+                self.tell(if afresh { News::Relisted } else { News::Anything });
+            }
+            Change::Failed(_) => {}
+        }
+    }
+
+    pub fn apply_slice(&mut self, change: Change<EndpointSlice>) {
+        match change {
+            Change::Listed(slice) | Change::Put(slice) => {
+                let labels = slice.labels();
+                let ours =
+                    labels.get(keys::SLICE_MANAGED_BY).is_some_and(|m| m == keys::SLICE_MANAGER);
+                let namespace = slice.metadata.namespace.as_deref().unwrap_or("");
+                let service = labels.get(keys::SLICE_SERVICE).filter(|_| !ours);
+                let placed = service.map(|name| (self.id(namespace, name), Slice::new(&slice)));
+                self.set_slice(self.id_of(&slice.metadata), placed);
+            }
+            Change::Deleted(slice) => self.set_slice(self.id_of(&slice.metadata), None),
+            Change::ListEnd(present) => {
+                let present: HashSet<Id> =
+                    present.iter().map(|key| self.id(&key.namespace, &key.name)).collect();
+                let known = self.service_of_slice.keys().copied();
+                for gone in known.filter(|id| !present.contains(id)).collect::<Vec<_>>() {
+                    self.set_slice(gone, None);
+                }
+                self.slices_listed = true;
+                self.tell(News::Anything);
+            }
+            Change::Failed(_) => {}
+        }
+    }
+
+    fn put_service(&mut self, service: Service) {
+        let id = self.id_of(&service.metadata);
+        self.cluster_ips.extend(cluster_ips(&service));
+        if id == self.id(keys::NAMESPACE, keys::GATEWAY) {
+            self.gateway_addresses = outer_addresses(&service);
+        }
+        let labels = service.labels();
+        let is_mirror = labels.get(keys::MANAGED_BY).is_some_and(|by| by == keys::MANAGER)
+            || labels.contains_key(LINKERD_MIRROR);
+        let exported = match &self.filter {
+            Some(selects) => selects(labels),
+            None => has_export_label(labels) || self.is_named(id),
+        };
+        if is_mirror || !exported {
+            return self.remove_record(id);
+        }
+        let (declaration, mut entry) = Declaration::new(service);
+        if !self.with_resource_versions {
+            entry.resource_version = String::new();
+        }
+        self.rebuild(id, Arc::new(declaration), Box::new(entry));
+    }
+
+    fn remove_record(&mut self, id: Id) {
+        if self.records.remove(&id).is_some() {
+            self.withdrawals += 1;
+            self.tell(News::Of(id));
+        }
+    }
+
+    fn set_slice(&mut self, id: Id, placed: Option<(Id, Slice)>) {
+        let old_service = self.service_of_slice.remove(&id);
+        if let Some(service) = old_service
+            && let Some(slices) = self.slices.get_mut(&service)
+        {
+            slices.retain(|(known, _)| *known != id);
+            if slices.is_empty() {
+                self.slices.remove(&service);
+            }
+        }
+        let new_service = placed.map(|(service, slice)| {
+            let slices = self.slices.entry(service).or_default();
+            slices.reserve_exact(1);
+            slices.push((id, slice));
+            self.service_of_slice.insert(id, service);
+            service
+        });
+        let moved_from = old_service.filter(|_| old_service != new_service);
+        for service in moved_from.into_iter().chain(new_service) {
+            if let Some(record) = self.records.get(&service) {
+                let declaration = Arc::clone(record.export.declaration());
+                self.rebuild(service, declaration, record.without_endpoints.clone());
+            }
+        }
+    }
+
+    fn rebuild(&mut self, id: Id, service: Arc<Declaration>, bare: Box<ExportedService>) {
+        let slices = self.slices.get(&id).into_iter().flatten();
+        let export = Export::new(service, &slices.map(|(_, slice)| slice).collect::<Vec<_>>());
+        let json = to_json(export.complete((*bare).clone()));
+        let earlier = self.records.remove(&id);
+        let regranted = earlier.as_ref().is_some_and(|record| export.may_withdraw(&record.export));
+        let unchanged = earlier.map(|record| record.entry).filter(|entry| **entry == *json);
+        self.withdrawals += u64::from(regranted);
+        let unchanged = unchanged.filter(|_| !regranted);
+        if unchanged.is_none() {
+            self.tell(News::Of(id));
+        }
+        let entry = unchanged.unwrap_or_else(|| json.into());
+        self.records
+            .insert(id, Record { export: Arc::new(export), entry, without_endpoints: bare });
+    }
+
+    fn tell(&mut self, news: News) {
+        self.followers.retain(|inbox| inbox.upgrade().inspect(|inbox| inbox.note(news)).is_some());
+    }
+
+    fn is_named(&self, id: Id) -> bool {
+        self.grants.values().any(|grant| grant.services.contains(&id))
+    }
+
+    fn id(&self, namespace: &str, name: &str) -> Id {
+        self.ids.hash_one((namespace, name))
+    }
+
+    fn id_of(&self, meta: &ObjectMeta) -> Id {
+        self.id(meta.namespace.as_deref().unwrap_or(""), meta.name.as_deref().unwrap_or(""))
+    }
+}
+
+/// An entry past a limit becomes one that says so, and the rest of the catalog is unharmed.
+fn to_json(entry: ExportedService) -> String {
+    let ObjectKey { namespace, name } = entry.key();
+    let entry = entry.checked().unwrap_or_default();
+    let json = serde_json::to_string(&entry).unwrap_or_default();
+    if json.len() <= MAX_ENTRY_BYTES {
+        return json;
+    }
+    let fault = Problem::new(
+        "TooLarge",
+        format!("its catalog entry is larger than {} MiB", MAX_ENTRY_BYTES >> 20),
+        "split it into several Services, or hide ports that peers do not need",
+    );
+    // Labels are what a link's selector keeps the mirror by. An object's size bounds them.
+    let labels = entry.labels;
+    let stub =
+        ExportedService { namespace, name, labels, fault: Some(fault), ..Default::default() };
+    serde_json::to_string(&stub).unwrap_or_default()
+}
+
+fn cluster_ips(service: &Service) -> impl Iterator<Item = IpAddr> {
+    let specs = service.spec.iter();
+    let addresses =
+        specs.flat_map(|spec| spec.cluster_ips.iter().flatten().chain(&spec.cluster_ip));
+    addresses.filter_map(|address| address.parse().ok())
+}
+
+/// With their ports, because a load balancer may share its address with a node and its pods.
+fn outer_addresses(service: &Service) -> Vec<SocketAddr> {
+    let Some(spec) = &service.spec else { return Vec::new() };
+    let balancer = service.status.as_ref().and_then(|status| status.load_balancer.as_ref());
+    let ingress = balancer.iter().flat_map(|balancer| balancer.ingress.iter().flatten());
+    let addresses = ingress.flat_map(|i| &i.ip).chain(spec.external_ips.iter().flatten());
+    let ports = || spec.ports.iter().flatten().filter_map(|port| u16::try_from(port.port).ok());
+    let addresses = addresses.filter_map(|address| address.parse::<IpAddr>().ok());
+    addresses.flat_map(|ip| ports().map(move |port| SocketAddr::new(ip, port))).collect()
+}

@@ -1,0 +1,68 @@
+//! Keeps the index up to date with an API server.
+
+use std::collections::HashSet;
+use std::convert::Infallible;
+
+use farside_model::keys;
+use farside_runtime::watch::{Change, Config, changes};
+use futures::{FutureExt, StreamExt, stream};
+use kube::Api;
+
+use super::Catalog;
+
+impl Catalog {
+    /// Follows the cluster's Services and EndpointSlices for ever, through any outage.
+    pub async fn watch(&self, client: kube::Client) -> Infallible {
+        match self.watch_until(client, true, |_| None::<Infallible>).await {}
+    }
+
+    /// Ends when `give_up` returns something for the cause of a failure.
+    pub(crate) async fn watch_until<T>(
+        &self,
+        client: kube::Client,
+        with_endpoints: bool,
+        give_up: impl Fn(&str) -> Option<T>,
+    ) -> T {
+        let list_services = || {
+            // This list serves every grant that has been set so far.
+            let _ = self.relist.notified().now_or_never();
+            changes(Api::all(client.clone()), Config::default())
+        };
+        let mut services = list_services();
+        let mut slices = if with_endpoints {
+            let foreign = format!("{}!={}", keys::SLICE_MANAGED_BY, keys::SLICE_MANAGER);
+            changes(Api::all(client.clone()), Config::default().labels(&foreign))
+        } else {
+            stream::iter([Change::ListEnd(HashSet::new())]).chain(stream::pending()).boxed()
+        };
+        loop {
+            let failure = tokio::select! {
+                biased;
+                () = self.relist.notified() => {
+                    services = list_services();
+                    None
+                }
+                Some(change) = services.next() => {
+                    let failure = failure(&change, &give_up);
+                    self.apply_service(change);
+                    failure
+                }
+                Some(change) = slices.next() => {
+                    let failure = failure(&change, &give_up);
+                    self.apply_slice(change);
+                    failure
+                }
+            };
+            if let Some(failure) = failure {
+                return failure;
+            }
+        }
+    }
+}
+
+fn failure<K, T>(change: &Change<K>, give_up: impl Fn(&str) -> Option<T>) -> Option<T> {
+    match change {
+        Change::Failed(cause) => give_up(cause),
+        _ => None,
+    }
+}

@@ -1,0 +1,91 @@
+//! The exporter's end of the stream.
+
+use std::io;
+use std::sync::Arc;
+use std::time::Duration;
+
+use farside_model::Problem;
+use farside_model::catalog::PeerInfo;
+use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt, BufWriter};
+
+use super::{Hello, Message, Snapshot, VERSION};
+use crate::Catalog;
+use crate::index::{Batch, Feed};
+
+/// How long a follower is kept waiting for the index to be whole. It then tries another replica.
+const FIRST_SNAPSHOT_DEADLINE: Duration = Duration::from_secs(5);
+
+/// Streams what `peer` may see of `catalog`, until the follower leaves or `stop` ends.
+pub async fn send(
+    catalog: Arc<Catalog>,
+    peer: &str,
+    about_us: PeerInfo,
+    connection: impl AsyncRead + AsyncWrite,
+    stop: impl Future<Output = ()>,
+) -> io::Result<()> {
+    let (mut from_follower, to_follower) = tokio::io::split(connection);
+    let mut out = BufWriter::new(to_follower);
+    // A later version's follower may have things to say.
+    let mut ignored = tokio::io::sink();
+    tokio::select! {
+        sent = send_feed(Feed::new(catalog, peer), about_us, &mut out, stop) => sent?,
+        left = tokio::io::copy(&mut from_follower, &mut ignored) => return left.map(drop),
+    }
+    out.shutdown().await
+}
+
+async fn send_feed(
+    mut feed: Feed,
+    about_us: PeerInfo,
+    out: &mut (impl AsyncWrite + Unpin),
+    stop: impl Future<Output = ()>,
+) -> io::Result<()> {
+    let hello = Hello { version: VERSION, time: Some(jiff::Timestamp::now()), peer: about_us };
+    write(out, Message { hello: Some(hello), ..Message::default() }).await?;
+    out.flush().await?;
+    let first = tokio::time::timeout(FIRST_SNAPSHOT_DEADLINE, feed.next()).await;
+    let mut next = first.unwrap_or_else(|_| {
+        Err(Problem::new(
+            "PeerNotReady",
+            "the peer's gateway has not been able to list its cluster's Services",
+            "check the peer's API server, and the log of its gateway",
+        ))
+    });
+    let mut stop = std::pin::pin!(stop);
+    loop {
+        match next {
+            Ok(batch) => write_batch(out, batch).await?,
+            Err(why) => {
+                return write(out, Message { refuse: Some(why), ..Message::default() }).await;
+            }
+        }
+        next = tokio::select! {
+            biased;
+            next = feed.next() => next,
+            () = &mut stop => return Ok(()),
+        };
+    }
+}
+
+async fn write_batch(out: &mut (impl AsyncWrite + Unpin), batch: Batch) -> io::Result<()> {
+    if batch.snapshot {
+        let snapshot = Some(Snapshot { services: batch.entries.len() });
+        write(out, Message { snapshot, ..Message::default() }).await?;
+    }
+    // Removals go first, so that the follower never counts more than the limits allow.
+    for key in batch.removed {
+        write(out, Message { remove: Some(key), ..Message::default() }).await?;
+    }
+    for entry in batch.entries {
+        for part in ["{\"put\":", &entry, "}\n"] {
+            out.write_all(part.as_bytes()).await?;
+        }
+    }
+    out.flush().await
+}
+
+async fn write(out: &mut (impl AsyncWrite + Unpin), message: Message) -> io::Result<()> {
+    let mut line = serde_json::to_vec(&message)?;
+    line.push(b'\n');
+    out.write_all(&line).await
+}
