@@ -1,0 +1,67 @@
+//! How mirrors are written down as objects, and recognised again.
+
+use farside_model::routes::Route;
+use farside_model::{ExportedService, ObjectKey};
+use jiff::Timestamp;
+use k8s_openapi::api::core::v1::{Endpoints, Namespace, Service};
+use k8s_openapi::api::discovery::v1::EndpointSlice;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
+
+use crate::{Identity, Link, Mirror, Plan, World};
+
+/// The objects of one mirror.
+#[derive(Debug, Default)]
+pub struct Rendered {
+    pub service: Service,
+    /// These two are written only once the Service exists, so never beside a stranger's.
+    pub slices: Vec<EndpointSlice>,
+    pub endpoints: Option<Endpoints>,
+    /// The routes that the mirror needs.
+    pub routes: Vec<Route>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Field {
+    Label,
+    Annotation,
+}
+
+pub trait Dialect: Send + Sync {
+    /// What this Service stands for, if it is ours. `before` is what the same object, by UID,
+    /// stood for when last seen.
+    fn identify(&self, service: &Service, before: Option<&Identity>) -> Option<Identity>;
+
+    /// The same for a slice. Endpoints belong to the Service of their name.
+    fn identify_slice(
+        &self,
+        _slice: &EndpointSlice,
+        _before: Option<&Identity>,
+    ) -> Option<Identity> {
+        None
+    }
+
+    /// Reads back [`Mirror::gone_since`].
+    fn gone_since(&self, service: &Service) -> Option<Timestamp>;
+
+    /// Whether a key that `existing` has and the rendered object lacks is ours to remove. Any other
+    /// stays, so that what a webhook adds causes no write.
+    fn owns_key(&self, existing: &ObjectMeta, field: Field, key: &str) -> bool;
+
+    fn imports(&self, link: &Link, export: &ExportedService) -> bool {
+        link.spec.selector.matches(&export.labels)
+    }
+
+    /// Whether a headless export gets a root and pod mirrors.
+    fn mirrors_pods(&self, link: &Link, _export: &ExportedService) -> bool {
+        link.spec.mirrors_pods()
+    }
+
+    fn render(&self, world: &World, mirror: &Mirror) -> Rendered;
+
+    fn namespace(&self, link: &Link, name: &str) -> Namespace;
+
+    /// Plans a [`crate::Unit::Name`].
+    fn plan_name(&self, _world: &World, _name: &ObjectKey, _now: Timestamp) -> Plan {
+        Plan::default()
+    }
+}

@@ -1,0 +1,374 @@
+//! Which mirrors one exported Service has, and when they go.
+
+use std::collections::{BTreeMap, HashSet};
+
+use farside_model::catalog::{Pod, ServiceKind};
+use farside_model::link::{DEFAULT_MAX_SERVICES, DEFAULT_MAX_SERVICES_PER_NAMESPACE};
+use farside_model::{ExportedService, ObjectKey, Problem, keys};
+use jiff::Timestamp;
+use k8s_openapi::api::core::v1::Service;
+
+use crate::mirror::Member;
+use crate::object::{cluster_ip, is_headless};
+use crate::objects::pod_mirrors;
+use crate::{Health, Link, Mirror, MirrorPort, Plan, Role, Source, Unit, Verb, World, Write};
+use crate::{naming, ports, problems, root};
+
+const PROTECTED_NAMESPACES: [&str; 4] =
+    ["kube-system", "kube-public", "kube-node-lease", keys::NAMESPACE];
+
+type PodMirrors<'a> = BTreeMap<&'a str, (&'a ObjectKey, &'a Service)>;
+
+pub fn plan(world: &World, source: &Source, now: Timestamp) -> Plan {
+    let mut family = Family {
+        world,
+        source,
+        unit: Unit::Family(source.clone()),
+        link: world.link(&source.link),
+        now,
+        plan: Plan::default(),
+        services: HashSet::new(),
+        slices: HashSet::new(),
+        created: 0,
+    };
+    family.decide();
+    family.sweep()
+}
+
+struct Family<'a> {
+    world: &'a World,
+    source: &'a Source,
+    unit: Unit,
+    link: Option<&'a Link>,
+    now: Timestamp,
+    plan: Plan,
+    /// The objects that are to stay. The rest of the family's are deleted.
+    services: HashSet<ObjectKey>,
+    slices: HashSet<ObjectKey>,
+    created: u32,
+}
+
+impl<'a> Family<'a> {
+    fn decide(&mut self) {
+        let Some((link, catalog)) = self.link.and_then(|link| Some((link, link.catalog.as_ref()?)))
+        else {
+            return self.keep_all(false);
+        };
+        match catalog.services.get(&self.source.service) {
+            Some(export) if !self.world.dialect().imports(link, export) => {}
+            Some(ExportedService { fault: Some(fault), .. }) => {
+                self.plan.fail(self.source, fault.clone());
+                self.keep_all(false);
+            }
+            Some(export) => {
+                if let Err(problem) = self.mirror(link, export) {
+                    self.plan.fail(self.source, problem);
+                }
+            }
+            None if catalog.withdrawn.contains(&self.source.service) => {}
+            None => {
+                self.keep_all(true);
+                if !self.services.is_empty() {
+                    self.plan.warn(self.source, problems::origin_missing());
+                }
+            }
+        }
+    }
+
+    fn mirror(&mut self, link: &'a Link, export: &'a ExportedService) -> Result<(), Problem> {
+        let service_ports = ports::of_service(export);
+        match export.kind {
+            ServiceKind::ExternalName => return Err(problems::external_name()),
+            ServiceKind::Unknown => {
+                self.keep_all(false);
+                return Err(problems::unknown_kind());
+            }
+            _ if service_ports.is_empty() => return Err(problems::no_tcp_port()),
+            ServiceKind::ClusterIp | ServiceKind::Headless => {}
+        }
+        for warning in export.warnings.iter().cloned().chain(problems::other_protocols(export)) {
+            self.plan.warn(self.source, warning);
+        }
+        let key = naming::root_key(&link.spec, self.source);
+        if !self.has_namespace(link, &key.namespace)? {
+            return Ok(());
+        }
+
+        let objects = &self.world.objects;
+        let own = objects
+            .service(&key)
+            .filter(|own| own.identity.unit == self.unit && own.identity.hostname.is_none());
+        let existing = own.map(|own| &*own.object);
+        let per_pod =
+            export.kind == ServiceKind::Headless && self.world.dialect().mirrors_pods(link, export);
+        let mut pods = if per_pod {
+            pod_mirrors(objects, &self.unit, &key.namespace)
+        } else {
+            PodMirrors::new()
+        };
+        if existing.is_none()
+            && let Err(problem) = self
+                .claim(link, &key)
+                .map_err(|full| full.unwrap_or_else(|| problems::name_taken(&key)))
+        {
+            // Pod mirrors without a root are of no use, but those that exist keep their addresses.
+            for (hostname, (pod_key, service)) in pods {
+                self.keep(
+                    pod_key,
+                    service,
+                    pod_role(hostname, &key),
+                    export.pod(hostname).is_none(),
+                );
+            }
+            return Err(problem);
+        }
+
+        let headless = per_pod
+            && (!export.pods.is_empty() || export.unnamed == 0 && existing.is_none_or(is_headless));
+        let (role, ports) = if headless {
+            (
+                Role::Root { members: self.mirror_pods(link, export, &key, &mut pods) },
+                ports::declared(export),
+            )
+        } else {
+            (Role::Service, service_ports)
+        };
+        for (hostname, (pod_key, service)) in pods {
+            self.keep(pod_key, service, pod_role(hostname, &key), true);
+        }
+        self.sync(self.live(key, export, existing, role, ports), None);
+        Ok(())
+    }
+
+    /// Mirrors the named pods, taking theirs out of `existing`, and returns the root's members.
+    fn mirror_pods(
+        &mut self,
+        link: &'a Link,
+        export: &'a ExportedService,
+        root: &ObjectKey,
+        existing: &mut PodMirrors<'a>,
+    ) -> Vec<Member> {
+        if export.unnamed > 0 {
+            self.plan.warn(self.source, problems::unnamed_pods());
+        }
+        let mut listed = None;
+        let mut members = Vec::new();
+        for pod in &export.pods {
+            let ports = ports::of_pod(export, pod);
+            if ports.is_empty() {
+                self.plan.warn(self.source, problems::pod_without_ports(&pod.hostname));
+                continue;
+            }
+            let role = pod_role(&pod.hostname, root);
+            if let Some((key, service)) = existing.remove(pod.hostname.as_str()) {
+                members.extend(cluster_ip(service).map(|address| Member {
+                    hostname: Some(pod.hostname.clone()),
+                    address: address.to_owned(),
+                    ready: pod.ready,
+                    ports: ports::of_record(export, pod),
+                }));
+                self.sync(self.live(key.clone(), export, Some(service), role, ports), None);
+                continue;
+            }
+            match self.name_pod(link, root, pod) {
+                Ok(key) => {
+                    // If someone deleted the pod mirror, the root still knows its address.
+                    let listed =
+                        listed.get_or_insert_with(|| root::members(self.world, &self.unit, root));
+                    let member = listed
+                        .iter()
+                        .find(|member| member.hostname.as_ref() == Some(&pod.hostname));
+                    self.sync(
+                        self.live(key, export, None, role, ports),
+                        member.map(|m| m.address.as_str()),
+                    );
+                }
+                Err(problem) => self.plan.fail(self.source, problem),
+            }
+        }
+        members
+    }
+
+    /// A pod mirror gives way to any Service that wants its name, because it can take another.
+    fn name_pod(&mut self, link: &Link, root: &ObjectKey, pod: &Pod) -> Result<ObjectKey, Problem> {
+        let at = |name: String| ObjectKey::new(&root.namespace, name);
+        let is_a_roots = |key: &ObjectKey| {
+            let mut remotes = link.remote_namespaces(&root.namespace);
+            remotes.any(|remote| link.export(&ObjectKey::new(remote, &pod.hostname)).is_some())
+                || link.spec.names.values().any(|name| *name == key.name)
+        };
+        let plain = naming::plain(&pod.hostname, &link.name).map(at);
+        let plain =
+            plain.filter(|key| !is_a_roots(key) && !self.world.objects.is_taken(key, &self.unit));
+        let key = plain.unwrap_or_else(|| at(naming::hashed_pod(self.source, &pod.hostname)));
+        self.claim(link, &key)
+            .map_err(|full| full.unwrap_or_else(|| problems::pod_name_taken(&key)))?;
+        Ok(key)
+    }
+
+    /// Makes room for one more Service. Fails with the limit that was reached, or with nothing if
+    /// the name is taken.
+    fn claim(&mut self, link: &Link, key: &ObjectKey) -> Result<(), Option<Problem>> {
+        if self.world.objects.is_taken(key, &self.unit) {
+            return Err(None);
+        }
+        self.has_room(link, &key.namespace)?;
+        self.created += 1;
+        Ok(())
+    }
+
+    fn has_room(&self, link: &Link, namespace: &str) -> Result<(), Problem> {
+        let objects = &self.world.objects;
+        let limit = link.spec.max_services.unwrap_or(DEFAULT_MAX_SERVICES);
+        if objects.count_of_link(&link.name) + self.created >= limit {
+            return Err(problems::link_full(limit));
+        }
+        let limit =
+            link.spec.max_services_per_namespace.unwrap_or(DEFAULT_MAX_SERVICES_PER_NAMESPACE);
+        if objects.count_in_namespace(namespace) + self.created >= limit {
+            return Err(problems::namespace_full(namespace, limit));
+        }
+        Ok(())
+    }
+
+    /// False while the namespace is being created.
+    fn has_namespace(&mut self, link: &Link, name: &str) -> Result<bool, Problem> {
+        if PROTECTED_NAMESPACES.contains(&name) {
+            return Err(problems::protected_namespace(name));
+        }
+        match self.world.objects.namespace(name) {
+            Some(false) => Ok(true),
+            Some(true) => Err(problems::terminating_namespace(name)),
+            None if link.spec.create_namespaces => {
+                self.has_room(link, name)?;
+                self.plan
+                    .writes
+                    .push(Write::new(Verb::Create, self.world.dialect().namespace(link, name)));
+                Ok(false)
+            }
+            None => Err(problems::missing_namespace(name)),
+        }
+    }
+
+    /// Keeps the family as it is. With `gone`, only until its retention ends.
+    fn keep_all(&mut self, gone: bool) {
+        let objects = &self.world.objects;
+        let services = || {
+            objects
+                .services_of(&self.unit)
+                .map(|(key, own)| (key, own.identity.hostname.as_deref(), &*own.object))
+        };
+        let (pods, roots): (Vec<_>, Vec<_>) =
+            services().partition(|(_, hostname, _)| hostname.is_some());
+        let root_key = roots.first().map(|(key, ..)| (*key).clone()).unwrap_or_default();
+        let mut addresses = HashSet::new();
+        for (key, hostname, service) in pods {
+            if self.keep(key, service, pod_role(hostname.unwrap_or(""), &root_key), gone) {
+                addresses.insert((hostname, cluster_ip(service)));
+            }
+        }
+        for (key, _, service) in roots {
+            let mut members = root::members(self.world, &self.unit, key);
+            // An address that was freed may be anyone's by now.
+            members.retain(|member| {
+                addresses.contains(&(member.hostname.as_deref(), Some(&member.address)))
+            });
+            self.keep(
+                key,
+                service,
+                if is_headless(service) { Role::Root { members } } else { Role::Service },
+                gone,
+            );
+        }
+    }
+
+    /// Keeps one mirror as it is, and returns whether it stays.
+    fn keep(&mut self, key: &ObjectKey, service: &'a Service, role: Role, gone: bool) -> bool {
+        let mut gone_since = self.world.dialect().gone_since(service);
+        if let Some(link) = self.link.filter(|link| gone && link.health == Health::Up) {
+            let since = *gone_since.get_or_insert(self.now);
+            let end = since.saturating_add(link.spec.retention()).unwrap_or(Timestamp::MAX);
+            if end <= self.now {
+                return false;
+            }
+            self.plan.change_at(end);
+        }
+        let (source, link, ports) = (self.source, self.link, MirrorPort::all_of(service));
+        self.sync(
+            Mirror {
+                key: key.clone(),
+                source,
+                link,
+                export: None,
+                existing: Some(service),
+                role,
+                ports,
+                gone_since,
+            },
+            None,
+        );
+        true
+    }
+
+    fn live(
+        &self,
+        key: ObjectKey,
+        export: &'a ExportedService,
+        existing: Option<&'a Service>,
+        role: Role,
+        ports: Vec<MirrorPort>,
+    ) -> Mirror<'a> {
+        Mirror {
+            key,
+            source: self.source,
+            link: self.link,
+            export: Some(export),
+            existing,
+            role,
+            ports,
+            gone_since: None,
+        }
+    }
+
+    fn sync(&mut self, mirror: Mirror, listed_address: Option<&str>) {
+        let world = self.world;
+        let mut rendered = world.dialect().render(world, &mirror);
+        if let Some(spec) = rendered.service.spec.as_mut().filter(|spec| spec.cluster_ip.is_none())
+        {
+            let former = world.objects.former_address(&self.unit, &mirror.key).or(listed_address);
+            spec.cluster_ip = former.filter(|_| mirror.existing.is_none()).map(str::to_owned);
+        }
+        if rendered.routes.iter().any(|route| world.routes.is_starved(route)) {
+            self.plan.fail(self.source, problems::no_route_port());
+        }
+        self.plan.routes.append(&mut rendered.routes);
+        if self.plan.sync_service(world, mirror.existing, rendered.service) {
+            for slice in rendered.slices {
+                self.slices.insert(ObjectKey::of(&slice.metadata));
+                self.plan.sync_slice(world, slice, !mirror.is_root());
+            }
+            self.plan.sync_endpoints(world, &mirror.key, rendered.endpoints, !mirror.is_root());
+        }
+        self.services.insert(mirror.key);
+    }
+
+    /// Deletes what nothing asked to keep. The API server deletes a Service's Endpoints with it.
+    fn sweep(mut self) -> Plan {
+        let objects = &self.world.objects;
+        for (_, own) in
+            objects.services_of(&self.unit).filter(|(key, _)| !self.services.contains(key))
+        {
+            self.plan.delete((*own.object).clone());
+        }
+        for slice in objects.slices_of(&self.unit) {
+            if !self.slices.contains(&ObjectKey::of(&slice.metadata)) {
+                self.plan.delete(slice.clone());
+            }
+        }
+        self.plan
+    }
+}
+
+fn pod_role(hostname: &str, root: &ObjectKey) -> Role {
+    Role::Pod { hostname: hostname.to_owned(), root: root.name.clone() }
+}

@@ -1,0 +1,47 @@
+//! One peer, and what we last knew of its exports.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use farside_model::{ClusterLinkSpec, ClusterName, ExportedService, ObjectKey};
+
+#[derive(Debug)]
+pub struct Link {
+    pub name: ClusterName,
+    pub uid: String,
+    pub spec: ClusterLinkSpec,
+    pub health: Health,
+    /// None until the first snapshot. It outlasts the connection: silence is not deletion.
+    pub catalog: Option<Catalog>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Health {
+    /// No attempt to reach the peer has ended yet.
+    Unknown,
+    Up,
+    Down,
+}
+
+#[derive(Debug, Default)]
+pub struct Catalog {
+    pub services: BTreeMap<ObjectKey, ExportedService>,
+    /// Services that the peer was seen to withdraw, until their mirrors are gone.
+    pub withdrawn: BTreeSet<ObjectKey>,
+}
+
+impl Link {
+    pub fn export(&self, service: &ObjectKey) -> Option<&ExportedService> {
+        self.catalog.as_ref()?.services.get(service)
+    }
+
+    pub fn exports(&self) -> impl Iterator<Item = &ExportedService> {
+        self.catalog.iter().flat_map(|catalog| catalog.services.values())
+    }
+
+    /// The remote namespaces that are mirrored into `local`.
+    pub fn remote_namespaces<'a>(&'a self, local: &'a str) -> impl Iterator<Item = &'a str> {
+        let map = &self.spec.namespace_map;
+        let mapped = map.iter().filter(move |(_, to)| *to == local).map(|(from, _)| from.as_str());
+        mapped.chain((!map.contains_key(local)).then_some(local))
+    }
+}

@@ -1,0 +1,114 @@
+//! One Service that should exist, before a dialect has given it labels and endpoints.
+
+use farside_model::{ExportedService, ObjectKey};
+use jiff::Timestamp;
+use k8s_openapi::api::core::v1::{Service, ServicePort, ServiceSpec};
+use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
+
+use crate::{Link, Source};
+
+#[derive(Debug)]
+pub struct Mirror<'a> {
+    pub key: ObjectKey,
+    pub source: &'a Source,
+    /// None when the link was deleted and left its mirrors behind.
+    pub link: Option<&'a Link>,
+    /// None while the mirror is only being kept: its origin is gone or unknown. `existing` is then
+    /// set, `ports` are read back from it, and nothing that it says should change.
+    pub export: Option<&'a ExportedService>,
+    pub existing: Option<&'a Service>,
+    pub role: Role,
+    pub ports: Vec<MirrorPort>,
+    /// Since when the origin has been missing. The dialect stores it, and reads it back.
+    pub gone_since: Option<Timestamp>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Role {
+    /// A ClusterIP Service that leads to any of the source's ready pods.
+    Service,
+    /// A ClusterIP Service that leads to one pod, ready or not.
+    Pod { hostname: String, root: String },
+    /// A headless Service that maps hostnames to pod mirrors.
+    Root { members: Vec<Member> },
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct MirrorPort {
+    pub name: String,
+    pub port: u16,
+    /// What the peer's gateway is asked for: the pod's port for a pod mirror, else `port`.
+    pub remote: u16,
+    pub app_protocol: Option<String>,
+}
+
+/// One record of a headless Service.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Member {
+    pub hostname: Option<String>,
+    pub address: String,
+    pub ready: bool,
+    /// What SRV queries answer: the Service's port names with the pod's own numbers, sorted.
+    pub ports: Vec<MirrorPort>,
+}
+
+impl Mirror<'_> {
+    pub fn hostname(&self) -> Option<&str> {
+        match &self.role {
+            Role::Pod { hostname, .. } => Some(hostname),
+            Role::Service | Role::Root { .. } => None,
+        }
+    }
+
+    pub fn is_root(&self) -> bool {
+        matches!(self.role, Role::Root { .. })
+    }
+}
+
+impl MirrorPort {
+    /// Reads the TCP ports of a Service back.
+    pub fn all_of(service: &Service) -> Vec<Self> {
+        let ports = service.spec.iter().flat_map(|spec| spec.ports.iter().flatten());
+        let read = |port: &ServicePort| {
+            let remote = match port.target_port {
+                Some(IntOrString::Int(number)) => number,
+                _ => port.port,
+            };
+            Some(Self {
+                name: port.name.clone().unwrap_or_default(),
+                port: port.port.try_into().ok()?,
+                remote: remote.try_into().ok()?,
+                app_protocol: port.app_protocol.clone(),
+            })
+        };
+        ports
+            .filter(|port| port.protocol.as_deref().is_none_or(|p| p == "TCP"))
+            .filter_map(read)
+            .collect()
+    }
+
+    /// Kubernetes ignores `targetPort` without a selector, so it is free to record `remote`.
+    pub fn to_service_port(&self) -> ServicePort {
+        ServicePort {
+            name: (!self.name.is_empty()).then(|| self.name.clone()),
+            port: self.port.into(),
+            protocol: Some("TCP".to_owned()),
+            target_port: Some(IntOrString::Int(self.remote.into())),
+            app_protocol: self.app_protocol.clone(),
+            node_port: None,
+        }
+    }
+}
+
+pub fn service_spec(headless: bool, ports: &[MirrorPort], publish_not_ready: bool) -> ServiceSpec {
+    ServiceSpec {
+        type_: Some("ClusterIP".to_owned()),
+        cluster_ip: headless.then(|| "None".to_owned()),
+        // A headless Service with no selector would default to RequireDualStack, and a single-stack
+        // cluster would then refuse a user's own Service applied over it.
+        ip_family_policy: Some("SingleStack".to_owned()),
+        ports: Some(ports.iter().map(MirrorPort::to_service_port).collect()),
+        publish_not_ready_addresses: publish_not_ready.then_some(true),
+        ..ServiceSpec::default()
+    }
+}

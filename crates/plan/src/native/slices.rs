@@ -1,0 +1,219 @@
+//! The two kinds of slice: DNS records of a headless Service, and the way to the gateways.
+
+use std::collections::{BTreeMap, HashMap};
+
+use farside_model::{ObjectKey, keys};
+use k8s_openapi::api::discovery::v1::{Endpoint, EndpointConditions, EndpointPort, EndpointSlice};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{ObjectMeta, OwnerReference};
+
+use super::{Native, marks};
+use crate::mirror::Member;
+use crate::object::{annotation, label, set};
+use crate::route_table::Claims;
+use crate::{MirrorPort, Source, Unit, World, naming};
+
+/// Kubernetes' own default: a readiness change rewrites one slice, so they are kept small.
+const MEMBERS_PER_SLICE: usize = 100;
+
+/// The slices that one source has for one Service.
+pub struct SliceSet<'a> {
+    pub world: &'a World,
+    pub unit: &'a Unit,
+    pub service: &'a ObjectKey,
+    pub source: &'a Source,
+    pub hostname: Option<&'a str>,
+    pub owner: Option<OwnerReference>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Serving {
+    Yes,
+    No,
+    /// Marked serving and terminating, which kube-proxy uses only while nothing else is ready.
+    AsLastResort,
+}
+
+impl SliceSet<'_> {
+    /// Slices that list `members`. A member stays in the slice that it is in, so that no record is
+    /// missing between two writes.
+    pub fn records(&self, members: &[Member]) -> Vec<EndpointSlice> {
+        let mut homes: HashMap<Option<&str>, usize> = HashMap::new();
+        for slice in self.existing() {
+            let index = slice
+                .metadata
+                .name
+                .as_deref()
+                .and_then(|name| name.rsplit_once('-')?.1.parse().ok());
+            homes.extend(
+                slice.endpoints.iter().filter_map(|e| Some((e.hostname.as_deref(), index?))),
+            );
+        }
+        let mut groups: BTreeMap<usize, Vec<&Member>> = BTreeMap::new();
+        let mut join = |index: usize, member| {
+            let group = groups.entry(index).or_default();
+            let fits = group.len() < MEMBERS_PER_SLICE
+                && group.first().is_none_or(|first| same_slice(first, member));
+            fits.then(|| group.push(member)).is_some()
+        };
+        let home = |member: &Member| homes.get(&member.hostname.as_deref()).copied();
+        let homeless: Vec<_> = members
+            .iter()
+            .filter(|member| !home(member).is_some_and(|i| join(i, member)))
+            .collect();
+        for member in homeless {
+            (0..).find(|index| join(*index, member));
+        }
+        groups.into_iter().map(|(index, group)| self.record_slice(index, group)).collect()
+    }
+
+    pub fn record_slice(&self, index: usize, mut members: Vec<&Member>) -> EndpointSlice {
+        members.sort_by_key(|member| &member.hostname);
+        let mut metadata = self.meta(index);
+        set(&mut metadata.labels, marks::HEADLESS, "");
+        let ports = members.first().map_or(&[][..], |first| &first.ports);
+        let endpoint = |member: &&Member| Endpoint {
+            hostname: member.hostname.clone(),
+            ..endpoint(member.address.clone(), member.ready, member.ready)
+        };
+        EndpointSlice {
+            metadata,
+            address_type: address_type(
+                members.first().is_some_and(|first| first.address.contains(':')),
+            ),
+            ports: Some(ports.iter().map(|port| slice_port(port, port.port)).collect()),
+            endpoints: members.iter().map(endpoint).collect(),
+        }
+    }
+
+    /// The slice that leads `ports` to their routes on the gateway pods. It is not made before
+    /// every route is stored; one that exists follows the gateways meanwhile.
+    pub fn to_gateways(
+        &self,
+        native: &Native,
+        ports: &[MirrorPort],
+        ipv6: bool,
+        serving: Serving,
+    ) -> Option<EndpointSlice> {
+        let routes = &self.world.routes;
+        let existing = self.existing().next();
+        let claimed = existing.map(claims).unwrap_or_default();
+        let route_port = |port: &MirrorPort| {
+            let route = self.source.route(self.hostname, port.remote);
+            // While the table is being rebuilt, the gateways still serve what the slice names.
+            let undisputed = |(number, claim): &&(u16, Option<_>)| {
+                claim.as_ref() == Some(&route)
+                    && routes.route(*number).is_none_or(|held| *held == route)
+            };
+            routes
+                .port(&route)
+                .or_else(|| claimed.iter().find(undisputed).map(|(number, _)| *number))
+        };
+        let routed: Vec<(&MirrorPort, u16)> =
+            ports.iter().filter_map(|port| Some((port, route_port(port)?))).collect();
+        if existing.is_none() && routed.len() < ports.len() {
+            return None;
+        }
+
+        let mut metadata = self.meta(0);
+        let list: Vec<_> =
+            routed.iter().map(|(port, number)| format!("{number}={}", port.remote)).collect();
+        set(&mut metadata.annotations, marks::ROUTES, list.join(","));
+        if serving == Serving::No {
+            set(&mut metadata.annotations, marks::IDLE, "true");
+        }
+        let gateways =
+            native.gateways.iter().filter(|ip| serving != Serving::No && ip.is_ipv6() == ipv6);
+        Some(EndpointSlice {
+            metadata,
+            address_type: address_type(ipv6),
+            ports: Some(routed.iter().map(|(port, number)| slice_port(port, *number)).collect()),
+            endpoints: gateways
+                .map(|ip| endpoint(ip.to_string(), serving == Serving::Yes, true))
+                .collect(),
+        })
+    }
+
+    /// Whether the existing slice to the gateways is in use.
+    pub fn serving(&self) -> Serving {
+        let idle = self.existing().any(|slice| annotation(&slice.metadata, marks::IDLE).is_some());
+        if idle { Serving::No } else { Serving::Yes }
+    }
+
+    pub fn existing(&self) -> impl Iterator<Item = &EndpointSlice> {
+        let is_own = |slice: &&EndpointSlice| {
+            marks::source(&slice.metadata).is_some_and(|(s, _)| s == *self.source)
+        };
+        self.world.objects.slices_for(self.unit, self.service).filter(is_own)
+    }
+
+    /// The hash keeps two sources, or a Service that replaces another, off each other's slices.
+    fn meta(&self, index: usize) -> ObjectMeta {
+        let shared = self.unit.source().is_none();
+        let hash = naming::short_hash(&format!(
+            "{}/{}/{shared}",
+            self.source,
+            self.hostname.unwrap_or("")
+        ));
+        let key = ObjectKey::new(
+            &self.service.namespace,
+            format!("{}-{hash}-{index}", self.service.name),
+        );
+        let mut meta = if shared {
+            marks::of_name(&key, self.service, Some(self.source))
+        } else {
+            marks::of_family(&key, self.source, self.hostname)
+        };
+        meta.owner_references = self.owner.clone().map(|owner| vec![owner]);
+        attach(&mut meta, self.service);
+        meta
+    }
+}
+
+pub fn attach(meta: &mut ObjectMeta, service: &ObjectKey) {
+    set(&mut meta.labels, keys::SLICE_SERVICE, &service.name);
+    set(&mut meta.labels, keys::SLICE_MANAGED_BY, keys::SLICE_MANAGER);
+}
+
+/// The route ports that one of our slices names.
+pub fn claims(slice: &EndpointSlice) -> Claims {
+    if label(&slice.metadata, marks::HEADLESS).is_some() {
+        return Claims::new();
+    }
+    let origin = marks::source(&slice.metadata);
+    let route = |number: u16| {
+        let mut pairs = annotation(&slice.metadata, marks::ROUTES)?
+            .split(',')
+            .filter_map(|pair| pair.split_once('='));
+        let (_, remote) = pairs.find(|(port, _)| port.parse() == Ok(number))?;
+        let (source, hostname) = origin.as_ref()?;
+        Some(source.route(*hostname, remote.parse().ok()?))
+    };
+    let numbers = slice.ports.iter().flatten().filter_map(|port| u16::try_from(port.port?).ok());
+    numbers.map(|number| (number, route(number))).collect()
+}
+
+pub fn address_type(ipv6: bool) -> String {
+    if ipv6 { "IPv6" } else { "IPv4" }.to_owned()
+}
+
+fn same_slice(a: &Member, b: &Member) -> bool {
+    a.ports == b.ports && a.address.contains(':') == b.address.contains(':')
+}
+
+fn endpoint(address: String, ready: bool, serving: bool) -> Endpoint {
+    let conditions = EndpointConditions {
+        ready: Some(ready),
+        serving: Some(serving),
+        terminating: Some(serving && !ready),
+    };
+    Endpoint { addresses: vec![address], conditions: Some(conditions), ..Endpoint::default() }
+}
+
+fn slice_port(port: &MirrorPort, number: u16) -> EndpointPort {
+    EndpointPort {
+        name: Some(port.name.clone()),
+        port: Some(number.into()),
+        protocol: Some("TCP".to_owned()),
+        app_protocol: port.app_protocol.clone(),
+    }
+}

@@ -1,0 +1,138 @@
+//! The kinds of object that farside reads and writes, under one type.
+
+use std::collections::BTreeMap;
+use std::fmt;
+
+use farside_model::ObjectKey;
+use k8s_openapi::api::core::v1::{ConfigMap, Endpoints, Namespace, Service};
+use k8s_openapi::api::discovery::v1::EndpointSlice;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
+use serde::Serialize;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Kind {
+    Namespace,
+    Service,
+    Slice,
+    Endpoints,
+    /// A ConfigMap that holds a part of the route table.
+    Shard,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize)]
+#[serde(untagged)]
+pub enum Object {
+    Namespace(Box<Namespace>),
+    Service(Box<Service>),
+    Slice(Box<EndpointSlice>),
+    Endpoints(Box<Endpoints>),
+    Shard(Box<ConfigMap>),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct ObjectRef {
+    pub kind: Kind,
+    pub key: ObjectKey,
+}
+
+impl Kind {
+    /// The name that Kubernetes has for it.
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Namespace => "Namespace",
+            Self::Service => "Service",
+            Self::Slice => "EndpointSlice",
+            Self::Endpoints => "Endpoints",
+            Self::Shard => "ConfigMap",
+        }
+    }
+}
+
+macro_rules! variants {
+    ($($variant:ident($type:ty)),*) => {
+        impl Object {
+            pub fn kind(&self) -> Kind {
+                match self { $(Self::$variant(_) => Kind::$variant),* }
+            }
+
+            pub fn meta(&self) -> &ObjectMeta {
+                match self { $(Self::$variant(object) => &object.metadata),* }
+            }
+
+            pub fn meta_mut(&mut self) -> &mut ObjectMeta {
+                match self { $(Self::$variant(object) => &mut object.metadata),* }
+            }
+
+            pub fn from_json(kind: Kind, json: &[u8]) -> serde_json::Result<Self> {
+                match kind { $(Kind::$variant => serde_json::from_slice(json).map(Self::$variant)),* }
+            }
+        }
+
+        $(impl From<$type> for Object {
+            fn from(object: $type) -> Self {
+                Self::$variant(Box::new(object))
+            }
+        })*
+    };
+}
+
+variants!(
+    Namespace(Namespace),
+    Service(Service),
+    Slice(EndpointSlice),
+    Endpoints(Endpoints),
+    Shard(ConfigMap)
+);
+
+impl Object {
+    pub fn reference(&self) -> ObjectRef {
+        ObjectRef { kind: self.kind(), key: ObjectKey::of(self.meta()) }
+    }
+}
+
+impl fmt::Display for ObjectRef {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.kind {
+            Kind::Namespace => write!(f, "Namespace {}", self.key.name),
+            kind => write!(f, "{} {}", kind.as_str(), self.key),
+        }
+    }
+}
+
+pub fn label<'a>(meta: &'a ObjectMeta, key: &str) -> Option<&'a str> {
+    meta.labels.as_ref()?.get(key).map(String::as_str)
+}
+
+pub fn annotation<'a>(meta: &'a ObjectMeta, key: &str) -> Option<&'a str> {
+    meta.annotations.as_ref()?.get(key).map(String::as_str)
+}
+
+pub fn set(map: &mut Option<BTreeMap<String, String>>, key: &str, value: impl Into<String>) {
+    map.get_or_insert_default().insert(key.to_owned(), value.into());
+}
+
+pub fn meta_at(key: &ObjectKey) -> ObjectMeta {
+    ObjectMeta {
+        namespace: Some(key.namespace.clone()),
+        name: Some(key.name.clone()),
+        ..ObjectMeta::default()
+    }
+}
+
+/// The Service's address. A headless one has none.
+pub fn cluster_ip(service: &Service) -> Option<&str> {
+    service.spec.as_ref()?.cluster_ip.as_deref().filter(|ip| !matches!(*ip, "None" | ""))
+}
+
+pub fn is_headless(service: &Service) -> bool {
+    service.spec.as_ref().is_some_and(|spec| spec.cluster_ip.as_deref() == Some("None"))
+}
+
+pub fn has_selector(service: &Service) -> bool {
+    service.spec.as_ref().and_then(|spec| spec.selector.as_ref()).is_some_and(|s| !s.is_empty())
+}
+
+pub fn is_ipv6(service: &Service) -> bool {
+    let families = service.spec.as_ref().and_then(|spec| spec.ip_families.as_ref());
+    families.and_then(|all| all.first()).is_some_and(|first| first == "IPv6")
+}

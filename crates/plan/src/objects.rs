@@ -1,0 +1,380 @@
+//! What exists in the local cluster: our own objects whole, everyone else's as a few facts.
+
+use std::collections::{BTreeMap, HashMap};
+
+use farside_model::{ClusterName, ObjectKey, keys};
+use k8s_openapi::api::core::v1::{Endpoints, Service};
+use k8s_openapi::api::discovery::v1::EndpointSlice;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
+
+use crate::object::{annotation, cluster_ip, is_headless, is_ipv6, label};
+use crate::{Dialect, Identity, Kind, MirrorPort, Object, ObjectRef, Unit};
+
+#[derive(Debug, Default)]
+pub struct Objects {
+    /// Whether each namespace is being deleted.
+    namespaces: HashMap<String, bool>,
+    services: HashMap<ObjectKey, Own<Service>>,
+    slices: HashMap<ObjectKey, Own<EndpointSlice>>,
+    endpoints: HashMap<ObjectKey, Box<Endpoints>>,
+    units: HashMap<Unit, Belongings>,
+    foreign_services: HashMap<ObjectKey, Option<Box<MergingService>>>,
+    /// Each foreign slice's Service, by the slice's key.
+    foreign_slices: HashMap<ObjectKey, String>,
+    local_endpoints: HashMap<ObjectKey, Vec<LocalEndpoints>>,
+    /// Services that are being created. They hold their name and count against the limits.
+    reserved: HashMap<ObjectKey, Unit>,
+    /// The addresses of Services that went away, to ask for if they are put back.
+    former_addresses: HashMap<Unit, HashMap<ObjectKey, String>>,
+    per_link: HashMap<ClusterName, u32>,
+    per_namespace: HashMap<String, u32>,
+}
+
+#[derive(Debug)]
+pub struct Own<T> {
+    pub identity: Identity,
+    pub object: Box<T>,
+}
+
+#[derive(Debug, Default)]
+struct Belongings {
+    /// Sorted.
+    services: Vec<ObjectKey>,
+    /// Sorted pairs of a Service and a slice's name.
+    slices: Vec<(ObjectKey, String)>,
+}
+
+/// A local Service that has the annotation `farside.dev/merge`.
+#[derive(Debug, PartialEq)]
+pub struct MergingService {
+    pub mode: String,
+    pub headless: bool,
+    pub ipv6: bool,
+    pub ports: Vec<MirrorPort>,
+}
+
+/// One slice that is not ours.
+#[derive(Debug, PartialEq)]
+pub struct LocalEndpoints {
+    slice: String,
+    pub hostnames: Vec<String>,
+    pub any_ready: bool,
+}
+
+impl Objects {
+    /// None if the namespace is missing, else whether it is being deleted.
+    pub fn namespace(&self, name: &str) -> Option<bool> {
+        self.namespaces.get(name).copied()
+    }
+
+    pub fn service(&self, key: &ObjectKey) -> Option<&Own<Service>> {
+        self.services.get(key)
+    }
+
+    pub fn slice(&self, key: &ObjectKey) -> Option<&EndpointSlice> {
+        self.slices.get(key).map(|own| &*own.object)
+    }
+
+    pub fn endpoints(&self, key: &ObjectKey) -> Option<&Endpoints> {
+        self.endpoints.get(key).map(|endpoints| &**endpoints)
+    }
+
+    /// None if no foreign Service has this name, else its consent to a merge, if any.
+    pub fn foreign(&self, key: &ObjectKey) -> Option<Option<&MergingService>> {
+        self.foreign_services.get(key).map(Option::as_deref)
+    }
+
+    pub fn local_endpoints(&self, service: &ObjectKey) -> &[LocalEndpoints] {
+        self.local_endpoints.get(service).map_or(&[], Vec::as_slice)
+    }
+
+    /// Whether any Service has this name, or another unit's is about to.
+    pub fn is_taken(&self, key: &ObjectKey, by_other_than: &Unit) -> bool {
+        self.services.contains_key(key)
+            || self.foreign_services.contains_key(key)
+            || self.reserved.get(key).is_some_and(|unit| unit != by_other_than)
+    }
+
+    pub fn units(&self) -> impl Iterator<Item = &Unit> {
+        self.units.keys()
+    }
+
+    pub fn has_any(&self, unit: &Unit) -> bool {
+        self.units.contains_key(unit)
+    }
+
+    pub fn services_of<'a>(
+        &'a self,
+        unit: &Unit,
+    ) -> impl Iterator<Item = (&'a ObjectKey, &'a Own<Service>)> + use<'a> {
+        let keys = self.units.get(unit).into_iter().flat_map(|unit| &unit.services);
+        keys.filter_map(|key| self.services.get_key_value(key))
+    }
+
+    pub fn slices_of<'a>(
+        &'a self,
+        unit: &Unit,
+    ) -> impl Iterator<Item = &'a EndpointSlice> + use<'a> {
+        let pairs = self.units.get(unit).into_iter().flat_map(|unit| &unit.slices);
+        pairs.filter_map(|(service, name)| self.slice(&ObjectKey::new(&service.namespace, name)))
+    }
+
+    /// The unit's slices for one of its Services.
+    pub fn slices_for<'a>(
+        &'a self,
+        unit: &Unit,
+        service: &'a ObjectKey,
+    ) -> impl Iterator<Item = &'a EndpointSlice> + use<'a> {
+        let all = self.units.get(unit).map_or(&[][..], |unit| &unit.slices);
+        let from = all.partition_point(|(other, _)| other < service);
+        let pairs = all.iter().skip(from).take_while(move |(other, _)| other == service);
+        pairs.filter_map(|(_, name)| self.slice(&ObjectKey::new(&service.namespace, name)))
+    }
+
+    pub fn own_slices(&self) -> impl Iterator<Item = &EndpointSlice> {
+        self.slices.values().map(|own| &*own.object)
+    }
+
+    pub fn count_of_link(&self, link: &ClusterName) -> u32 {
+        self.per_link.get(link).copied().unwrap_or(0)
+    }
+
+    pub fn count_in_namespace(&self, namespace: &str) -> u32 {
+        self.per_namespace.get(namespace).copied().unwrap_or(0)
+    }
+
+    pub fn former_address(&self, unit: &Unit, key: &ObjectKey) -> Option<&str> {
+        self.former_addresses.get(unit)?.get(key).map(String::as_str)
+    }
+
+    pub(crate) fn forget_addresses(&mut self, unit: &Unit) {
+        self.former_addresses.remove(unit);
+    }
+
+    /// Holds a name for a create that is about to be sent.
+    pub fn reserve(&mut self, key: &ObjectKey, unit: &Unit) {
+        self.release(key);
+        self.count(key, unit, 1);
+        self.reserved.insert(key.clone(), unit.clone());
+    }
+
+    pub fn release(&mut self, key: &ObjectKey) {
+        if let Some(unit) = self.reserved.remove(key) {
+            self.count(key, &unit, -1);
+        }
+    }
+
+    pub(crate) fn meta(&self, object: &ObjectRef) -> Option<&ObjectMeta> {
+        match object.kind {
+            Kind::Service => self.service(&object.key).map(|own| &own.object.metadata),
+            Kind::Slice => self.slice(&object.key).map(|slice| &slice.metadata),
+            Kind::Endpoints => self.endpoints(&object.key).map(|endpoints| &endpoints.metadata),
+            Kind::Namespace | Kind::Shard => None,
+        }
+    }
+
+    pub(crate) fn keys(&self, kind: Kind) -> Vec<ObjectKey> {
+        match kind {
+            Kind::Namespace => {
+                self.namespaces.keys().map(|name| ObjectKey::new("", name)).collect()
+            }
+            Kind::Service => {
+                self.services.keys().chain(self.foreign_services.keys()).cloned().collect()
+            }
+            Kind::Slice => self.slices.keys().chain(self.foreign_slices.keys()).cloned().collect(),
+            Kind::Endpoints => self.endpoints.keys().cloned().collect(),
+            Kind::Shard => Vec::new(),
+        }
+    }
+
+    /// Stores an object, and returns the units that it may concern.
+    pub(crate) fn put(&mut self, dialect: &dyn Dialect, object: Object) -> Vec<Unit> {
+        let reference = object.reference();
+        let same_object = self.meta(&reference).is_some_and(|old| old.uid == object.meta().uid);
+        let before = match reference.kind {
+            Kind::Service => self.services.get(&reference.key).map(|own| own.identity.clone()),
+            Kind::Slice => self.slices.get(&reference.key).map(|own| own.identity.clone()),
+            _ => None,
+        };
+        let before = before.filter(|_| same_object);
+        let mut units = self.remove(&reference, false);
+        let key = reference.key;
+        match object {
+            Object::Namespace(namespace) => {
+                self.namespaces.insert(key.name, namespace.metadata.deletion_timestamp.is_some());
+            }
+            Object::Service(service) => {
+                let identity = dialect.identify(&service, before.as_ref());
+                units.push(self.put_service(key, service, identity));
+            }
+            Object::Slice(slice) => {
+                let identity = dialect.identify_slice(&slice, before.as_ref());
+                units.push(self.put_slice(key, slice, identity));
+            }
+            Object::Endpoints(endpoints) => drop(self.endpoints.insert(key, endpoints)),
+            Object::Shard(_) => {}
+        }
+        units.dedup();
+        units
+    }
+
+    fn put_service(
+        &mut self,
+        key: ObjectKey,
+        mut service: Box<Service>,
+        identity: Option<Identity>,
+    ) -> Unit {
+        self.release(&key);
+        let Some(identity) = identity else {
+            let merging = annotation(&service.metadata, keys::MERGE).map(|mode| MergingService {
+                mode: mode.to_owned(),
+                headless: is_headless(&service),
+                ipv6: is_ipv6(&service),
+                ports: MirrorPort::all_of(&service),
+            });
+            self.foreign_services.insert(key.clone(), merging.map(Box::new));
+            return Unit::Name(key);
+        };
+        let unit = identity.unit.clone();
+        service.status = None;
+        self.count(&key, &unit, 1);
+        insert_sorted(&mut self.units.entry(unit.clone()).or_default().services, key.clone());
+        self.services.insert(key, Own { identity, object: service });
+        unit
+    }
+
+    fn put_slice(
+        &mut self,
+        key: ObjectKey,
+        slice: Box<EndpointSlice>,
+        identity: Option<Identity>,
+    ) -> Unit {
+        let service = service_of(&slice);
+        let Some(identity) = identity else {
+            let is_ready = |c: Option<bool>| c.unwrap_or(true);
+            self.local_endpoints.entry(service.clone()).or_default().push(LocalEndpoints {
+                slice: key.name.clone(),
+                any_ready: slice
+                    .endpoints
+                    .iter()
+                    .any(|e| is_ready(e.conditions.as_ref().and_then(|c| c.ready))),
+                hostnames: slice.endpoints.iter().filter_map(|e| e.hostname.clone()).collect(),
+            });
+            self.foreign_slices.insert(key, service.name.clone());
+            return Unit::Name(service);
+        };
+        let unit = identity.unit.clone();
+        insert_sorted(
+            &mut self.units.entry(unit.clone()).or_default().slices,
+            (service, key.name.clone()),
+        );
+        self.slices.insert(key, Own { identity, object: slice });
+        unit
+    }
+
+    /// Drops an object, and returns the units that it may have concerned.
+    pub(crate) fn remove(&mut self, object: &ObjectRef, deleted: bool) -> Vec<Unit> {
+        let key = &object.key;
+        let unit = match object.kind {
+            Kind::Namespace => self.namespaces.remove(&key.name).and(None),
+            Kind::Service => self.remove_service(key, deleted),
+            Kind::Slice => self.remove_slice(key),
+            Kind::Endpoints => {
+                self.endpoints.remove(key);
+                self.services.get(key).map(|own| own.identity.unit.clone())
+            }
+            Kind::Shard => None,
+        };
+        if let Some(unit) = &unit
+            && self.units.get(unit).is_some_and(|b| b.services.is_empty() && b.slices.is_empty())
+        {
+            self.units.remove(unit);
+        }
+        unit.into_iter().collect()
+    }
+
+    fn remove_service(&mut self, key: &ObjectKey, deleted: bool) -> Option<Unit> {
+        let Some(Own { identity: Identity { unit, .. }, object }) = self.services.remove(key)
+        else {
+            return self.foreign_services.remove(key).map(|_| Unit::Name(key.clone()));
+        };
+        self.count(key, &unit, -1);
+        remove_sorted(&mut self.units.get_mut(&unit)?.services, key);
+        if let Some(address) = cluster_ip(&object).filter(|_| deleted) {
+            self.former_addresses
+                .entry(unit.clone())
+                .or_default()
+                .insert(key.clone(), address.to_owned());
+        }
+        Some(unit)
+    }
+
+    fn remove_slice(&mut self, key: &ObjectKey) -> Option<Unit> {
+        if let Some(Own { identity: Identity { unit, .. }, object }) = self.slices.remove(key) {
+            remove_sorted(
+                &mut self.units.get_mut(&unit)?.slices,
+                &(service_of(&object), key.name.clone()),
+            );
+            return Some(unit);
+        }
+        let service = ObjectKey::new(&key.namespace, self.foreign_slices.remove(key)?);
+        let slices = self.local_endpoints.get_mut(&service)?;
+        slices.retain(|local| local.slice != key.name);
+        if slices.is_empty() {
+            self.local_endpoints.remove(&service);
+        }
+        Some(Unit::Name(service))
+    }
+
+    fn count(&mut self, key: &ObjectKey, unit: &Unit, change: i32) {
+        adjust(&mut self.per_namespace, &key.namespace, change);
+        if let Some(source) = unit.source() {
+            adjust(&mut self.per_link, &source.link, change);
+        }
+    }
+}
+
+/// Our Services of one family that share a namespace, by hostname. Of twins, the older one counts.
+pub(crate) fn pod_mirrors<'a>(
+    objects: &'a Objects,
+    unit: &Unit,
+    namespace: &str,
+) -> BTreeMap<&'a str, (&'a ObjectKey, &'a Service)> {
+    let mut found: BTreeMap<&str, (&ObjectKey, &Service)> = BTreeMap::new();
+    for (key, own) in objects.services_of(unit).filter(|(key, _)| key.namespace == namespace) {
+        let Some(hostname) = own.identity.hostname.as_deref() else { continue };
+        let born =
+            |service: &Service| service.metadata.creation_timestamp.as_ref().map(|time| time.0);
+        if found.get(hostname).is_none_or(|(_, other)| born(&own.object) < born(other)) {
+            found.insert(hostname, (key, &own.object));
+        }
+    }
+    found
+}
+
+fn service_of(slice: &EndpointSlice) -> ObjectKey {
+    let meta = &slice.metadata;
+    ObjectKey::new(
+        meta.namespace.as_deref().unwrap_or(""),
+        label(meta, keys::SLICE_SERVICE).unwrap_or(""),
+    )
+}
+
+fn insert_sorted<T: Ord>(list: &mut Vec<T>, item: T) {
+    if let Err(place) = list.binary_search(&item) {
+        list.insert(place, item);
+    }
+}
+
+fn remove_sorted<T: Ord>(list: &mut Vec<T>, item: &T) {
+    if let Ok(place) = list.binary_search(item) {
+        list.remove(place);
+    }
+}
+
+fn adjust<K: Clone + Eq + std::hash::Hash>(counts: &mut HashMap<K, u32>, key: &K, change: i32) {
+    match counts.get(key).copied().unwrap_or(0).saturating_add_signed(change) {
+        0 => counts.remove(key),
+        count => counts.insert(key.clone(), count),
+    };
+}

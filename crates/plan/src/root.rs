@@ -1,0 +1,92 @@
+//! A headless Service's members, to and from v1 Endpoints.
+
+use std::collections::BTreeMap;
+
+use farside_model::ObjectKey;
+use k8s_openapi::api::core::v1::{EndpointAddress, EndpointPort, EndpointSubset};
+use k8s_openapi::api::discovery::v1::EndpointSlice;
+
+use crate::mirror::Member;
+use crate::{MirrorPort, Unit, World};
+
+/// One subset for each set of ports.
+pub fn subsets(members: &[Member]) -> Vec<EndpointSubset> {
+    let mut by_ports: BTreeMap<&[MirrorPort], EndpointSubset> = BTreeMap::new();
+    for member in members {
+        let subset = by_ports.entry(&member.ports).or_default();
+        let list =
+            if member.ready { &mut subset.addresses } else { &mut subset.not_ready_addresses };
+        list.get_or_insert_default().push(EndpointAddress {
+            ip: member.address.clone(),
+            hostname: member.hostname.clone(),
+            ..EndpointAddress::default()
+        });
+    }
+    let port = |port: &MirrorPort| EndpointPort {
+        name: (!port.name.is_empty()).then(|| port.name.clone()),
+        port: port.port.into(),
+        protocol: Some("TCP".to_owned()),
+        app_protocol: port.app_protocol.clone(),
+    };
+    let with_ports = |(ports, subset): (&[MirrorPort], _)| EndpointSubset {
+        ports: Some(ports.iter().map(port).collect()),
+        ..subset
+    };
+    by_ports.into_iter().map(with_ports).collect()
+}
+
+/// What a root lists now, sorted by hostname: from its Endpoints or, lacking those, its slices.
+pub fn members(world: &World, unit: &Unit, root: &ObjectKey) -> Vec<Member> {
+    let mut members: Vec<Member> = match world.objects.endpoints(root) {
+        Some(endpoints) => endpoints.subsets.iter().flatten().flat_map(subset_members).collect(),
+        None => world.objects.slices_for(unit, root).flat_map(slice_members).collect(),
+    };
+    members.sort_by(|a, b| a.hostname.cmp(&b.hostname));
+    members.dedup_by(|a, b| a.hostname == b.hostname);
+    members
+}
+
+fn subset_members(subset: &EndpointSubset) -> Vec<Member> {
+    let ports = subset.ports.iter().flatten();
+    let ports = record_ports(ports.map(|port| (&port.name, Some(port.port), &port.app_protocol)));
+    let ready = subset.addresses.iter().flatten().map(|address| (address, true));
+    let unready = subset.not_ready_addresses.iter().flatten().map(|address| (address, false));
+    let member = |(address, ready): (&EndpointAddress, bool)| Member {
+        hostname: address.hostname.clone(),
+        address: address.ip.clone(),
+        ready,
+        ports: ports.clone(),
+    };
+    ready.chain(unready).map(member).collect()
+}
+
+pub fn slice_members(slice: &EndpointSlice) -> Vec<Member> {
+    let ports = slice.ports.iter().flatten();
+    let ports = record_ports(ports.map(|port| (&port.name, port.port, &port.app_protocol)));
+    let members = slice.endpoints.iter().filter_map(|endpoint| {
+        Some(Member {
+            hostname: endpoint.hostname.clone(),
+            address: endpoint.addresses.first()?.clone(),
+            ready: endpoint.conditions.as_ref().and_then(|c| c.ready).unwrap_or(true),
+            ports: ports.clone(),
+        })
+    });
+    members.collect()
+}
+
+fn record_ports<'a>(
+    ports: impl Iterator<Item = (&'a Option<String>, Option<i32>, &'a Option<String>)>,
+) -> Vec<MirrorPort> {
+    let ports = ports.filter_map(|(name, number, app_protocol)| {
+        let port = number?.try_into().ok()?;
+        Some(MirrorPort {
+            name: name.clone().unwrap_or_default(),
+            port,
+            remote: port,
+            app_protocol: app_protocol.clone(),
+        })
+    });
+    let mut ports: Vec<_> = ports.collect();
+    ports.sort();
+    ports
+}

@@ -1,0 +1,302 @@
+//! The one allocator of route ports.
+//!
+//! Memory is the truth, and the stored shards follow it. A port is handed out only if it never led
+//! anywhere, or if no slice names it and every gateway has been seen to let go of it.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+
+use farside_model::keys;
+use farside_model::report::ServedRoutes;
+use farside_model::routes::{PORTS, Route, RouteError, Shard};
+use jiff::Timestamp;
+use k8s_openapi::api::core::v1::ConfigMap;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
+
+use crate::{Source, Verb, Write};
+
+/// The ports that a slice names, with the route that it believes each to be.
+pub type Claims = Vec<(u16, Option<Route>)>;
+
+#[derive(Debug, Default)]
+pub struct RouteTable {
+    loaded: bool,
+    ports: BTreeMap<Route, u16>,
+    shards: BTreeMap<u16, ShardState>,
+    /// What our slices say. Tenants can edit those, so a claim may confirm a route or keep a port
+    /// out of use, but never makes a route.
+    claims: HashMap<u16, Vec<Option<Route>>>,
+    claimed_routes: HashMap<Route, Vec<u16>>,
+    last_used: u16,
+    /// Used ports that may be handed out again.
+    reusable: BTreeSet<u16>,
+    /// Used ports that looked free at the last poll. Two polls leave kube-proxy time to catch up.
+    cooling: BTreeSet<u16>,
+    starved: BTreeSet<Route>,
+    /// Set while a shard cannot be understood. Nothing is written then.
+    newer_format: Option<RouteError>,
+}
+
+#[derive(Debug, Default)]
+struct ShardState {
+    wanted: BTreeMap<u16, Route>,
+    last_used: u16,
+    stored: Shard,
+    meta: Option<ObjectMeta>,
+    /// The highest generation that was ever stored or served.
+    floor: u64,
+}
+
+impl ShardState {
+    fn is_stored(&self) -> bool {
+        self.meta.is_some()
+            && self.stored.generation >= self.floor
+            && self.stored.routes == self.wanted
+    }
+}
+
+impl RouteTable {
+    /// The route's port, once that is stored and a slice may point at it.
+    pub fn port(&self, route: &Route) -> Option<u16> {
+        let port = *self.ports.get(route)?;
+        let shard = self.shards.get(&Shard::start_of(port))?;
+        (shard.stored.routes.get(&port) == Some(route)).then_some(port)
+    }
+
+    /// Where the port leads, or is about to.
+    pub fn route(&self, port: u16) -> Option<&Route> {
+        self.shards.get(&Shard::start_of(port))?.wanted.get(&port)
+    }
+
+    pub fn count(&self) -> usize {
+        self.ports.len()
+    }
+
+    pub fn has(&self, route: &Route) -> bool {
+        self.ports.contains_key(route)
+    }
+
+    /// Whether the route was asked for and no port was free.
+    pub fn is_starved(&self, route: &Route) -> bool {
+        self.starved.contains(route)
+    }
+
+    /// Whether all that the gateways need to know is stored.
+    pub fn is_stored(&self) -> bool {
+        self.loaded && self.shards.values().all(ShardState::is_stored)
+    }
+
+    pub fn fault(&self) -> Option<&RouteError> {
+        self.newer_format.as_ref()
+    }
+
+    pub(crate) fn sources(&self) -> impl Iterator<Item = Source> {
+        self.ports.keys().map(Source::of)
+    }
+
+    /// Takes the stored shards as the table, once they and the slices have been listed.
+    ///
+    /// After a restore from backup the shards are older than the slices. So a route that its own
+    /// slice does not confirm is dropped if its port or itself is claimed otherwise.
+    pub(crate) fn load(&mut self) {
+        self.loaded = true;
+        for shard in self.shards.values_mut() {
+            for (port, route) in &shard.stored.routes {
+                let claims = self.claims.get(port).map_or(&[][..], Vec::as_slice);
+                let confirmed = claims.iter().flatten().any(|claim| claim == route);
+                let contradicted = !claims.is_empty() || self.claimed_routes.contains_key(route);
+                if (confirmed || !contradicted) && !self.ports.contains_key(route) {
+                    self.ports.insert(route.clone(), *port);
+                    shard.wanted.insert(*port, route.clone());
+                }
+            }
+            self.last_used = self.last_used.max(shard.last_used);
+        }
+    }
+
+    /// Makes `routes` the source's routes. Returns whether planning again would differ.
+    pub(crate) fn want(&mut self, source: &Source, routes: &[Route]) -> bool {
+        let wanted: BTreeSet<&Route> = routes.iter().collect();
+        let first = source.route(None, 0);
+        let is_own = |route: &&Route| route.link == source.link && route.service == source.service;
+        let held = self.ports.range(&first..).map(|(route, _)| route).take_while(is_own);
+        for route in held.filter(|route| !wanted.contains(route)).cloned().collect::<Vec<_>>() {
+            if let Some(port) = self.ports.remove(&route) {
+                self.shard(port).wanted.remove(&port);
+            }
+        }
+        let starved: Vec<Route> =
+            self.starved.range(&first..).take_while(is_own).cloned().collect();
+        starved.iter().for_each(|route| _ = self.starved.remove(route));
+        for route in wanted {
+            if !self.ports.contains_key(route) {
+                self.allocate(route);
+            }
+        }
+        !self.starved.range(&first..).take_while(is_own).eq(&starved)
+    }
+
+    fn allocate(&mut self, route: &Route) {
+        let Some(port) = self.reclaimable(route).or_else(|| self.free_port()) else {
+            self.starved.insert(route.clone());
+            return;
+        };
+        self.reusable.remove(&port);
+        self.cooling.remove(&port);
+        self.last_used = self.last_used.max(port);
+        self.ports.insert(route.clone(), port);
+        let shard = self.shard(port);
+        shard.last_used = shard.last_used.max(port);
+        shard.wanted.insert(port, route.clone());
+    }
+
+    /// The port that the route had before the table was lost, if no one disputes it.
+    fn reclaimable(&self, route: &Route) -> Option<u16> {
+        self.claimed_routes.get(route)?.iter().copied().find(|port| {
+            let mut claims = self.claims.get(port).into_iter().flatten();
+            PORTS.contains(port)
+                && self.route(*port).is_none()
+                && claims.all(|c| c.as_ref() == Some(route))
+        })
+    }
+
+    fn free_port(&self) -> Option<u16> {
+        let unused = self.last_used.saturating_add(1).max(*PORTS.start())..=*PORTS.end();
+        unused.chain(self.reusable.iter().copied()).find(|port| !self.claims.contains_key(port))
+    }
+
+    /// Takes what every listed gateway serves. Returns whether that freed a port that is needed.
+    pub fn note_served(&mut self, gateways: &[ServedRoutes]) -> bool {
+        for (first_port, generation) in gateways.iter().flat_map(|gateway| &gateway.generations) {
+            if PORTS.contains(first_port) {
+                let shard = self.shard(*first_port);
+                shard.floor = shard.floor.max(*generation);
+            }
+        }
+        let let_go = |port: &u16| {
+            let first_port = Shard::start_of(*port);
+            let shard = self.shards.get(&first_port);
+            let generation = shard.map(|shard| shard.stored.generation);
+            !self.claims.contains_key(port)
+                && shard.is_none_or(|s| {
+                    !s.wanted.contains_key(port) && !s.stored.routes.contains_key(port)
+                })
+                && gateways.iter().all(|g| g.generations.get(&first_port).copied() == generation)
+        };
+        let free: BTreeSet<u16> = (*PORTS.start()..=self.last_used).filter(let_go).collect();
+        self.reusable.extend(free.intersection(&self.cooling));
+        self.cooling = free;
+        !self.starved.is_empty() && !self.reusable.is_empty()
+    }
+
+    pub fn wants_ports(&self) -> bool {
+        !self.starved.is_empty()
+    }
+
+    /// The writes that bring the stored shards up to date.
+    pub fn writes(&self, now: Timestamp) -> Vec<Write> {
+        if !self.loaded || self.newer_format.is_some() {
+            return Vec::new();
+        }
+        let clock = u64::try_from(now.as_millisecond()).unwrap_or(0);
+        let write = |(first_port, state): (&u16, &ShardState)| {
+            let shard = Shard {
+                first_port: *first_port,
+                generation: clock.max(state.floor.saturating_add(1)),
+                last_used: state.last_used,
+                routes: state.wanted.clone(),
+            };
+            let mut map = shard.to_config_map(keys::NAMESPACE);
+            map.metadata.resource_version =
+                state.meta.as_ref().and_then(|meta| meta.resource_version.clone());
+            Write::new(if state.meta.is_some() { Verb::Update } else { Verb::Create }, map)
+        };
+        self.shards.iter().filter(|(_, state)| !state.is_stored()).map(write).collect()
+    }
+
+    /// Takes a stored shard, and returns the sources whose routes have just become usable.
+    pub(crate) fn put(&mut self, map: &ConfigMap) -> Vec<Source> {
+        let Some(first_port) = first_port_of(map.metadata.name.as_deref().unwrap_or("")) else {
+            return Vec::new();
+        };
+        let read = Shard::from_config_map(map);
+        if let Err(error @ RouteError::NewerFormat(_)) = &read {
+            self.newer_format = Some(error.clone());
+        }
+        let state = self.shard(first_port);
+        state.meta = Some(map.metadata.clone());
+        let Ok(shard) = read else {
+            // Damaged: what the gateways kept still holds, and a new generation replaces it.
+            state.stored.generation = 0;
+            state.floor = state.floor.max(1);
+            return Vec::new();
+        };
+        let fresh = shard
+            .routes
+            .iter()
+            .filter(|(port, route)| state.stored.routes.get(port) != Some(route));
+        let sources: BTreeSet<Source> = fresh.map(|(_, route)| Source::of(route)).collect();
+        state.floor = state.floor.max(shard.generation);
+        state.last_used = state.last_used.max(shard.last_used).min(*Shard::ports(first_port).end());
+        state.stored = shard;
+        sources.into_iter().collect()
+    }
+
+    /// A shard was deleted. Gateways keep its routes, so they stay usable while it is put back.
+    pub(crate) fn remove(&mut self, name: &str) {
+        if let Some(state) = first_port_of(name).and_then(|port| self.shards.get_mut(&port)) {
+            state.meta = None;
+        }
+    }
+
+    pub(crate) fn meta(&self, name: &str) -> Option<&ObjectMeta> {
+        self.shards.get(&first_port_of(name)?)?.meta.as_ref()
+    }
+
+    pub(crate) fn shard_names(&self) -> impl Iterator<Item = String> {
+        self.shards.keys().map(|first_port| Shard::name(*first_port))
+    }
+
+    pub(crate) fn claim(&mut self, claims: Claims) {
+        for (port, route) in claims {
+            if let Some(route) = &route {
+                self.claimed_routes
+                    .entry(route.clone())
+                    .or_insert_with(|| Vec::with_capacity(1))
+                    .push(port);
+            }
+            self.claims.entry(port).or_insert_with(|| Vec::with_capacity(1)).push(route);
+        }
+    }
+
+    pub(crate) fn unclaim(&mut self, claims: Claims) {
+        for (port, route) in claims {
+            if let Some(route) = &route {
+                remove_one(&mut self.claimed_routes, route, &port);
+            }
+            remove_one(&mut self.claims, &port, &route);
+        }
+    }
+
+    fn shard(&mut self, port: u16) -> &mut ShardState {
+        self.shards.entry(Shard::start_of(port)).or_default()
+    }
+}
+
+fn first_port_of(name: &str) -> Option<u16> {
+    let port: u16 = name.rsplit_once('-')?.1.parse().ok()?;
+    (PORTS.contains(&port) && Shard::name(Shard::start_of(port)) == name).then_some(port)
+}
+
+fn remove_one<K: Eq + std::hash::Hash, V: PartialEq>(
+    map: &mut HashMap<K, Vec<V>>,
+    key: &K,
+    value: &V,
+) {
+    let Some(values) = map.get_mut(key) else { return };
+    if let Some(place) = values.iter().position(|other| other == value) {
+        values.swap_remove(place);
+    }
+    if values.is_empty() {
+        map.remove(key);
+    }
+}

@@ -1,0 +1,291 @@
+//! Everything that planning reads. Each change to it returns the units to plan again.
+
+use std::collections::{BTreeMap, BTreeSet, HashSet};
+use std::sync::Arc;
+
+use farside_model::{ClusterLinkSpec, ClusterName, ExportedService, ObjectKey, keys};
+use jiff::Timestamp;
+
+use crate::freshness::Freshness;
+use crate::link::Catalog;
+use crate::objects::Objects;
+use crate::route_table::{Claims, RouteTable};
+use crate::{
+    Dialect, Health, Kind, Link, Object, ObjectRef, Plan, Seen, Source, Unit, family, native,
+};
+
+pub struct World {
+    dialect: Arc<dyn Dialect>,
+    links: BTreeMap<ClusterName, Link>,
+    pub objects: Objects,
+    pub routes: RouteTable,
+    freshness: Freshness,
+    unblocked: bool,
+}
+
+impl World {
+    pub fn new(dialect: Arc<dyn Dialect>) -> Self {
+        Self {
+            dialect,
+            links: BTreeMap::new(),
+            objects: Objects::default(),
+            routes: RouteTable::default(),
+            freshness: Freshness::default(),
+            unblocked: false,
+        }
+    }
+
+    pub fn plan(&self, unit: &Unit, now: Timestamp) -> Plan {
+        match unit {
+            Unit::Family(source) => family::plan(self, source, now),
+            Unit::Name(name) => self.dialect.plan_name(self, name, now),
+        }
+    }
+
+    /// Plans a unit and gives it the routes that it asks for.
+    pub fn prepare(&mut self, unit: &Unit, now: Timestamp) -> Plan {
+        let mut plan = self.plan(unit, now);
+        if let Some(source) = unit.source() {
+            if self.routes.want(source, &plan.routes) {
+                plan = self.plan(unit, now);
+            }
+            if !self.objects.has_any(unit) {
+                self.catalog(&source.link).map(|catalog| catalog.withdrawn.remove(&source.service));
+            }
+        }
+        if plan.writes.is_empty() {
+            self.objects.forget_addresses(unit);
+        }
+        plan
+    }
+
+    /// Call once, when every kind has been listed and before anything is planned.
+    pub fn start(&mut self) {
+        self.routes.load();
+    }
+
+    pub fn dialect(&self) -> &dyn Dialect {
+        &*self.dialect
+    }
+
+    /// Every unit must be planned again afterwards. Objects keep the identity that they have.
+    pub fn set_dialect(&mut self, dialect: Arc<dyn Dialect>) {
+        self.dialect = dialect;
+    }
+
+    pub fn link(&self, name: &ClusterName) -> Option<&Link> {
+        self.links.get(name)
+    }
+
+    pub fn links(&self) -> impl Iterator<Item = &Link> {
+        self.links.values()
+    }
+
+    /// Whether a name, a namespace or room under a limit has come free since the last call.
+    pub fn take_unblocked(&mut self) -> bool {
+        std::mem::take(&mut self.unblocked)
+    }
+
+    /// Every unit, or those that one link has a part in.
+    pub fn units(&self, link: Option<&ClusterName>) -> Vec<Unit> {
+        let exported = self.links().flat_map(|link| {
+            link.exports().map(|export| Source { link: link.name.clone(), service: export.key() })
+        });
+        let units = exported
+            .chain(self.routes.sources())
+            .map(Unit::Family)
+            .chain(self.objects.units().cloned());
+        let concerns =
+            |unit: &Unit| unit.source().zip(link).is_none_or(|(source, link)| source.link == *link);
+        let units: BTreeSet<Unit> = units.filter(concerns).collect();
+        self.with_names(units)
+    }
+
+    pub fn set_link(&mut self, name: &ClusterName, uid: &str, spec: ClusterLinkSpec) -> Vec<Unit> {
+        match self.links.get_mut(name).filter(|link| link.uid == uid) {
+            Some(link) if link.spec == spec => return Vec::new(),
+            Some(link) => link.spec = spec,
+            None => {
+                let link = Link {
+                    name: name.clone(),
+                    uid: uid.to_owned(),
+                    spec,
+                    health: Health::Unknown,
+                    catalog: None,
+                };
+                self.links.insert(name.clone(), link);
+            }
+        }
+        self.units(Some(name))
+    }
+
+    /// The link's mirrors are left to the garbage collector, which knows whether to orphan them.
+    pub fn remove_link(&mut self, name: &ClusterName) -> Vec<Unit> {
+        let units = self.units(Some(name));
+        self.links.remove(name).map(|_| units).unwrap_or_default()
+    }
+
+    pub fn snapshot(&mut self, name: &ClusterName, services: Vec<ExportedService>) -> Vec<Unit> {
+        let mut units = self.units(Some(name));
+        let Some(link) = self.links.get_mut(name) else { return Vec::new() };
+        link.health = Health::Up;
+        let catalog = link.catalog.get_or_insert_default();
+        catalog.services = services.into_iter().map(|service| (service.key(), service)).collect();
+        catalog.withdrawn.retain(|key| !catalog.services.contains_key(key));
+        units.extend(self.units(Some(name)));
+        units.sort();
+        units.dedup();
+        units
+    }
+
+    pub fn upsert(&mut self, link: &ClusterName, service: ExportedService) -> Vec<Unit> {
+        let key = service.key();
+        let Some(catalog) = self.catalog(link) else { return Vec::new() };
+        catalog.withdrawn.remove(&key);
+        catalog.services.insert(key.clone(), service);
+        self.with_names([Unit::Family(Source { link: link.clone(), service: key })])
+    }
+
+    pub fn withdraw(&mut self, link: &ClusterName, service: ObjectKey) -> Vec<Unit> {
+        let Some(catalog) = self.catalog(link) else { return Vec::new() };
+        catalog.services.remove(&service);
+        catalog.withdrawn.insert(service.clone());
+        self.with_names([Unit::Family(Source { link: link.clone(), service })])
+    }
+
+    /// A link that is down changes nothing but shared names.
+    pub fn lose(&mut self, name: &ClusterName) -> Vec<Unit> {
+        let Some(link) = self.links.get_mut(name).filter(|link| link.health != Health::Down) else {
+            return Vec::new();
+        };
+        link.health = Health::Down;
+        self.objects.units().filter(|unit| unit.source().is_none()).cloned().collect()
+    }
+
+    pub fn observe(&mut self, object: Object, seen: Seen) -> Vec<Unit> {
+        let reference = object.reference();
+        // These kinds are watched by label, so the watch never shows one that lost it.
+        let unwatched = matches!(reference.kind, Kind::Endpoints | Kind::Shard)
+            && self.version_of(&reference).is_none();
+        let is_news = self.freshness.admits(&reference, object.meta(), seen);
+        if !(is_news || unwatched && seen == Seen::Answered) {
+            return Vec::new();
+        }
+        if let Object::Shard(map) = &object {
+            let sources = self.routes.put(map);
+            return self.with_names(sources.into_iter().map(Unit::Family));
+        }
+        self.unblocked |= reference.kind == Kind::Namespace;
+        self.routes.unclaim(self.claims_of(&reference));
+        let units = self.objects.put(&*self.dialect, object);
+        self.routes.claim(self.claims_of(&reference));
+        self.with_names(units)
+    }
+
+    /// The watch shows that an object was deleted.
+    pub fn observe_deletion(&mut self, object: &Object) -> Vec<Unit> {
+        let reference = object.reference();
+        if self.freshness.admits_deletion(&reference, object.meta()) {
+            self.remove(&reference)
+        } else {
+            Vec::new()
+        }
+    }
+
+    /// An answer shows that the object with this UID no longer exists.
+    pub fn observe_absence(&mut self, object: &ObjectRef, uid: Option<&str>) -> Vec<Unit> {
+        let held = self.version_of(object).and_then(|meta| meta.uid.clone());
+        if held.is_none() || uid.is_some() && held.as_deref() != uid {
+            return Vec::new();
+        }
+        self.freshness.note_deleted(object, held);
+        self.remove(object)
+    }
+
+    /// A list is whole: what it does not name is gone.
+    pub fn end_list(&mut self, kind: Kind, present: &HashSet<ObjectKey>) -> Vec<Unit> {
+        self.freshness.list_ended(kind);
+        let mut known = self.objects.keys(kind);
+        if kind == Kind::Shard {
+            known.extend(
+                self.routes.shard_names().map(|name| ObjectKey::new(keys::NAMESPACE, name)),
+            );
+        }
+        let gone = known.into_iter().filter(|key| !present.contains(key));
+        gone.flat_map(|key| self.remove(&ObjectRef { kind, key })).collect()
+    }
+
+    fn remove(&mut self, object: &ObjectRef) -> Vec<Unit> {
+        if object.kind == Kind::Shard {
+            self.routes.remove(&object.key.name);
+        }
+        self.unblocked |= matches!(object.kind, Kind::Service | Kind::Namespace);
+        self.routes.unclaim(self.claims_of(object));
+        let units = self.objects.remove(object, true);
+        self.with_names(units)
+    }
+
+    fn version_of(
+        &self,
+        object: &ObjectRef,
+    ) -> Option<&k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta> {
+        match object.kind {
+            Kind::Shard => self.routes.meta(&object.key.name),
+            _ => self.objects.meta(object),
+        }
+    }
+
+    fn claims_of(&self, object: &ObjectRef) -> Claims {
+        let slice = (object.kind == Kind::Slice).then(|| self.objects.slice(&object.key)).flatten();
+        slice.map(native::claims).unwrap_or_default()
+    }
+
+    fn catalog(&mut self, link: &ClusterName) -> Option<&mut Catalog> {
+        self.links.get_mut(link)?.catalog.as_mut()
+    }
+
+    /// The sources that their links publish under `name`, whether they are exported or not.
+    pub fn offering(&self, name: &ObjectKey) -> Vec<Source> {
+        let sources =
+            self.links().filter(|link| !link.spec.original_names.is_empty()).flat_map(|link| {
+                let services = link
+                    .remote_namespaces(&name.namespace)
+                    .map(|remote| ObjectKey::new(remote, &name.name));
+                let kept = services.filter(|service| link.spec.keeps_original_name(service));
+                kept.map(|service| Source { link: link.name.clone(), service })
+            });
+        sources.collect()
+    }
+
+    /// The name that a source is also published under.
+    pub fn original_name(&self, source: &Source) -> Option<ObjectKey> {
+        let Source { link, service } = source;
+        let spec = &self.link(link)?.spec;
+        spec.keeps_original_name(service)
+            .then(|| ObjectKey::new(spec.local_namespace(&service.namespace), &service.name))
+    }
+
+    /// Adds the shared names that these units feed, and drops the names that no one shares.
+    fn with_names(&self, units: impl IntoIterator<Item = Unit>) -> Vec<Unit> {
+        let mut found = Vec::new();
+        for unit in units {
+            match &unit {
+                Unit::Family(source) => {
+                    let left_behind = || {
+                        Some(source.service.clone())
+                            .filter(|key| self.objects.has_any(&Unit::Name(key.clone())))
+                    };
+                    found.extend(self.original_name(source).or_else(left_behind).map(Unit::Name));
+                }
+                Unit::Name(name)
+                    if !self.objects.has_any(&unit) && self.offering(name).is_empty() =>
+                {
+                    continue;
+                }
+                Unit::Name(_) => {}
+            }
+            found.push(unit);
+        }
+        found
+    }
+}
