@@ -19,6 +19,7 @@ const MAX_WARNINGS: usize = 8;
 
 /// What following a peer's catalog yields, whether from its gateway or from its API server.
 #[derive(Clone, Debug, PartialEq)]
+#[expect(clippy::large_enum_variant, reason = "the large one is the common one")]
 pub enum CatalogEvent {
     /// Everything that the peer exports now; never a part of it. The link is up from here on.
     Snapshot {

@@ -40,6 +40,8 @@ pub struct ServiceReport {
     pub ready: bool,
     pub pods: Vec<PodReport>,
     pub original_name: Option<OriginalNameReport>,
+    /// The exported Service's `farside.dev/allow-from`.
+    pub allow_from: Option<String>,
     /// Why it is not, or not wholly, mirrored.
     pub problems: Vec<Problem>,
     /// What is left out by design, such as a UDP port.
