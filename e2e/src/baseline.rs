@@ -191,6 +191,7 @@ fn keep_exactly(cluster: Cluster, wanted: &[&Value]) -> Result<()> {
     cluster.apply(json!({"apiVersion": "v1", "kind": "List", "items": missing}))
 }
 
+/// Leaves a cluster as if farside had never been installed, without using its CLI.
 pub fn remove_farside(cluster: Cluster) -> Result<()> {
     let delete =
         |what: &[&str]| cluster.kubectl(&["delete", "--ignore-not-found"]).args(what).run();

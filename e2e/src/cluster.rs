@@ -90,6 +90,19 @@ impl Cluster {
         })
     }
 
+    /// Has CoreDNS load a changed Corefile. The lab's own is back after the next exclusive test.
+    pub fn edit_corefile(self, change: impl Fn(&str) -> String) -> Result<()> {
+        let dns = self.namespace("kube-system");
+        eventually("an edit of the Corefile", || {
+            let mut config = dns.get("configmap/coredns")?;
+            config["data"]["Corefile"] = change(&text(&config, "/data/Corefile")?).into();
+            dns.kubectl(&["replace", "-f", "-"]).stdin(config.to_string()).run()
+        })?;
+        // Any change of a pod makes the kubelet refresh its volumes now, not within a minute.
+        let annotate = dns.kubectl(&["annotate", "pods", "--selector=k8s-app=kube-dns"]);
+        annotate.args(["--overwrite", &format!("config={}", fastrand::u32(..))]).run().map(drop)
+    }
+
     /// The name of the controller pod that holds the Lease.
     pub fn leader(self) -> Result<String> {
         text(&self.system().get("lease/farside-controller")?, "/spec/holderIdentity")

@@ -103,7 +103,13 @@ impl From<Command> for Cmd {
 impl fmt::Display for Cmd {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         write!(f, "{}", self.command.get_program().display())?;
-        self.command.get_args().try_for_each(|arg| write!(f, " {}", arg.display()))
+        self.command.get_args().map(OsStr::to_string_lossy).try_for_each(|arg| {
+            if arg.contains([' ', '"', '*', '{']) {
+                write!(f, " '{arg}'")
+            } else {
+                write!(f, " {arg}")
+            }
+        })
     }
 }
 

@@ -129,7 +129,7 @@ impl Image {
 }
 
 /// The name as a kubelet asks for it, and its tag. containerd does not expand an OCI index's names.
-fn expand(reference: &str) -> Result<(String, &str)> {
+pub fn expand(reference: &str) -> Result<(String, &str)> {
     let allowed = |c: char| c.is_ascii_alphanumeric() || "._-/:".contains(c);
     let valid = |(name, tag): &(&str, &str)| {
         name.starts_with(|c: char| c.is_ascii_alphanumeric())

@@ -2,7 +2,7 @@
 //!
 //! The baseline is [`EAST`], [`WEST`] and [`NORTH`], each with the workspace's `farside` binary
 //! installed, linked to both others and granting them every namespace. A test asks for it with
-//! [`shared`] or [`exclusive`]; `tests/clusters/walkthrough.rs` is an example.
+//! [`shared`] or [`exclusive`]; the files in `tests/clusters` are examples.
 
 mod access;
 mod baseline;
@@ -14,15 +14,16 @@ pub mod kubelab;
 mod namespace;
 mod network;
 mod wait;
+pub mod walkthrough;
 
 pub use access::{Lab, exclusive, exclusive_clusters, shared, shared_clusters};
 pub use anyhow::{Context, Result, anyhow, bail, ensure};
-pub use baseline::{farside, farside_binary, farside_image};
+pub use baseline::{farside, farside_binary, farside_image, remove_farside};
 pub use cluster::{CLUSTERS, Cluster, EAST, NORTH, WEST};
 pub use command::{Cmd, Output};
 pub use namespace::{Namespace, Space};
 pub use serde_json::{Value, json};
-pub use wait::{each, eventually, eventually_eq, eventually_within};
+pub use wait::{each, eventually, eventually_eq, eventually_within, interrupt, uninterrupted};
 
 /// Marks what tests make, so that a later run can remove what a killed one left.
 pub const TEST_LABEL: &str = "e2e.farside.dev/test";

@@ -1,6 +1,7 @@
 //! Waiting for conditions, and doing slow things side by side.
 
 use std::fmt::Debug;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread;
 use std::time::{Duration, Instant};
 
@@ -8,6 +9,18 @@ use anyhow::{Context, Result, ensure};
 
 /// Far more than anything needs, since a machine may be busy.
 const PATIENCE: Duration = Duration::from_secs(120);
+
+static INTERRUPTED: AtomicBool = AtomicBool::new(false);
+
+/// Makes every wait give up, so that a program that caught Ctrl-C gets to clean up.
+pub fn interrupt() {
+    INTERRUPTED.store(true, Ordering::Relaxed);
+}
+
+pub fn uninterrupted() -> Result<()> {
+    ensure!(!INTERRUPTED.load(Ordering::Relaxed), "interrupted");
+    Ok(())
+}
 
 /// Calls `probe` until it succeeds. Giving up reports `what` and the last error.
 pub fn eventually<T>(what: &str, probe: impl FnMut() -> Result<T>) -> Result<T> {
@@ -22,6 +35,7 @@ pub fn eventually_within<T>(
 ) -> Result<T> {
     let started = Instant::now();
     loop {
+        uninterrupted()?;
         match probe() {
             Err(_) if started.elapsed() < limit => {}
             last => return last.with_context(|| format!("gave up after {limit:?} on: {what}")),

@@ -1,24 +1,25 @@
-//! Reaching each pod of a StatefulSet from another cluster.
+//! The walkthrough, from bare clusters to each pod answering by its own name, and back.
 
-use farside_e2e::{Result, eventually, eventually_eq, shared, text};
+use farside_e2e::walkthrough::Walkthrough;
+use farside_e2e::{EAST, Result, WEST, eventually_eq, exclusive_clusters, farside_image};
 
 #[test]
 fn each_pod_answers_to_its_own_name_from_the_other_cluster() -> Result<()> {
-    shared(|lab| {
-        let ns = lab.namespace("walkthrough")?;
-        ns.west.nginx("web", 3)?;
-        ns.west.export("web")?;
-        ns.east.client("curl")?;
+    exclusive_clusters(|lab| {
+        let image = farside_image()?;
+        let walkthrough = Walkthrough { east: "east", west: "west", image: &image, in_lab: true };
+        lab.remove_farside(&[EAST, WEST])?;
 
-        for pod in ["web-0", "web-1", "web-2"] {
-            let host = format!("{pod}.web-west");
-            let answer = eventually(&format!("{host} answers"), || ns.east.curl("curl", &host))?;
-            assert_eq!(answer, pod);
-            let mirror = ns.east.get(&format!("service/{pod}-west"))?;
-            assert_eq!(ns.east.dig("A", &host)?, [text(&mirror, "/spec/clusterIP")?]);
-        }
+        walkthrough.run()?;
+        walkthrough.check_clusters_are_free()?;
+        WEST.kubectl(&["annotate", "namespace/farside", "farside.dev/walkthrough-"]).run()?;
+        let refusal = walkthrough.check_clusters_are_free().unwrap_err().to_string();
+        assert!(refusal.contains("already installed in west"), "{refusal}");
 
-        ns.west.delete("service/web")?;
-        eventually_eq("the mirrors are gone", 0, || Ok(ns.east.list("services", "")?.len()))
+        walkthrough.clean_up()?;
+        eventually_eq("the mirrors are gone", "service/kubernetes\n", || {
+            EAST.kubectl(&["get", "services", "-o", "name"]).run()
+        })?;
+        walkthrough.check_clusters_are_free()
     })
 }

@@ -1,0 +1,212 @@
+"""Real Kubernetes clusters in network namespaces on one Linux machine. See README.md."""
+
+import argparse
+import os
+import shlex
+import signal
+import sys
+import tempfile
+from argparse import Namespace
+from collections.abc import Callable
+from pathlib import Path
+
+import components
+import images
+import lifecycle
+import network
+import plan
+import recipes
+import tools
+from plan import Cluster, LabError, each, say, wait_for
+
+
+def setup(args: Namespace) -> None:
+    """install what is missing and build the built-in images"""
+    with plan.locked("setup"):
+        tools.install_base()
+        recipes.ensure(*recipes.BUILT_IN)
+        if args.checks:
+            tools.install_checks()
+        if args.databases:
+            recipes.ensure(*recipes.DATABASES)
+    say(f"tools are in {plan.HOME}")
+
+
+def up(args: Namespace) -> None:
+    """start clusters, or add them to a running lab"""
+    lifecycle.up(args.names, args.api_only, args.proxy_mode, args.dns_ttl)
+    say(f'next: eval "$({plan.SOURCE}/kubelab env)"')
+
+
+def down(args: Namespace) -> None:
+    """remove the named clusters, or the whole lab"""
+    lifecycle.down(args.names)
+
+
+def status(_: Namespace) -> None:
+    """list the clusters and their running components"""
+    with plan.locked(plan.LAB):
+        for c in plan.clusters():
+            alive = c.init_pid() and (c.dir / "ready").exists()
+            running = sorted(os.listdir(c.dir / "running")) if alive else ["(dead)"]
+            print(c.name, c.node_ip, *running)
+
+
+def env(_: Namespace) -> None:
+    """print shell commands that set KUBECONFIG and put kubectl and helm on PATH"""
+    print(f"export KUBECONFIG={shlex.quote(str(plan.KUBECONFIG))}")
+    print(f'export PATH={shlex.quote(str(plan.CONDA / "bin"))}:"$PATH"')
+
+
+def image(args: Namespace) -> None:
+    """build an image from local binaries (the first is its entrypoint) and load it"""
+    binaries = [Path(binary) for binary in args.binaries]
+    built = images.Image([args.reference], entrypoint=[f"/usr/local/bin/{binaries[0].name}"])
+    built.add_programs(*binaries)
+    with tempfile.NamedTemporaryFile(dir=plan.HOME, suffix=".tar") as scratch:
+        built.write(Path(scratch.name))
+        load(Namespace(archive=scratch.name))
+
+
+def load(args: Namespace) -> None:
+    """load an image archive (OCI or `docker save`) into every cluster that has a node"""
+    each(lambda c: images.load(c, Path(args.archive)), nodes())
+
+
+def database(args: Namespace) -> None:
+    """load the image that an example needs, building it first if need be"""
+    with plan.locked("setup"):
+        recipes.ensure(args.name)
+    targets = [plan.cluster(name) for name in args.clusters] or nodes()
+    each(lambda c: recipes.load(c, args.name), targets)
+
+
+def has(args: Namespace) -> None:
+    """succeed if every cluster that has a node has this image"""
+    for c in nodes():
+        if not images.loaded(c, args.reference):
+            raise LabError(f"{c.name} lacks {args.reference}")
+
+
+def prune(args: Namespace) -> None:
+    """remove all but the newest few tags of an image"""
+    each(lambda c: images.prune(c, args.name), nodes())
+
+
+def nodes() -> list[Cluster]:
+    found = [c for c in plan.clusters() if not c.api_only]
+    if not found:
+        raise LabError("no cluster with a node is up")
+    return found
+
+
+def cut(args: Namespace, blocked: bool = True) -> None:
+    """drop all packets between two clusters; the host still reaches both"""
+    a, b = plan.cluster(args.a), plan.cluster(args.b)
+    network.set_blocked(a, b, blocked)
+    network.set_blocked(b, a, blocked)
+
+
+def heal(args: Namespace) -> None:
+    """undo a cut"""
+    cut(args, blocked=False)
+
+
+def stop(args: Namespace, stopped: bool = True) -> None:
+    """kill one component, such as kube-apiserver, and keep it down"""
+    c = plan.cluster(args.name)
+    if args.component not in components.commands(c):
+        raise LabError(f"the components are {', '.join(components.commands(c))}")
+    marker = c.dir / "stopped" / args.component
+    if stopped:
+        marker.touch()
+    else:
+        marker.unlink(missing_ok=True)
+    wait_for(args.component, lambda: (c.dir / "running" / args.component).exists() != stopped, 30)
+
+
+def start(args: Namespace) -> None:
+    """undo a stop"""
+    stop(args, stopped=False)
+
+
+def repair(_: Namespace) -> None:
+    """undo every cut, every stop and any edit of CoreDNS's configuration"""
+    each(lifecycle.repair, plan.clusters())
+
+
+def exec_(args: Namespace) -> None:
+    """run a host program in a cluster's network, where pod IPs and ClusterIPs answer"""
+    c = plan.cluster(args.name)
+    if not args.command:
+        raise LabError("exec needs a command")
+    os.environ["KUBECONFIG"] = str(c.dir / "admin.kubeconfig")
+    os.execvp("nsenter", ["nsenter", f"--net=/run/netns/{c.netns}", "--", *args.command])
+
+
+def parse() -> Namespace:
+    parser = argparse.ArgumentParser(prog="kubelab", description=__doc__)
+    subcommands = parser.add_subparsers(required=True, metavar="COMMAND")
+
+    def command(function: Callable[[Namespace], None], *words: str) -> argparse.ArgumentParser:
+        about = function.__doc__
+        sub = subcommands.add_parser(function.__name__.rstrip("_"), help=about, description=about)
+        sub.set_defaults(function=function)
+        for word in words:
+            sub.add_argument(word, metavar=word.upper())
+        return sub
+
+    sub = command(setup)
+    sub.add_argument("--checks", action="store_true", help="also the linters and promtool")
+    sub.add_argument("--databases", action="store_true", help="also the examples' images")
+    sub = command(up)
+    sub.add_argument("names", metavar="NAME", nargs="+")
+    sub.add_argument(
+        "--api-only",
+        action="store_true",
+        help="only etcd, kube-apiserver and kube-controller-manager",
+    )
+    sub.add_argument("--proxy-mode", choices=["iptables", "nftables"], default="iptables")
+    sub.add_argument(
+        "--dns-ttl",
+        type=int,
+        choices=range(1, 3601),
+        default=30,
+        metavar="SECONDS",
+        help="how long CoreDNS caches answers and misses (default 30)",
+    )
+    command(down).add_argument("names", metavar="NAME", nargs="*")
+    command(status)
+    command(env)
+    command(image, "reference").add_argument("binaries", metavar="BINARY", nargs="+")
+    command(load, "archive")
+    sub = command(database)
+    sub.add_argument("name", choices=recipes.DATABASES)
+    sub.add_argument("clusters", metavar="CLUSTER", nargs="*")
+    command(has, "reference")
+    command(prune, "name")
+    command(cut, "a", "b")
+    command(heal, "a", "b")
+    command(stop, "name", "component")
+    command(start, "name", "component")
+    command(repair)
+    command(exec_, "name").add_argument("command", nargs=argparse.REMAINDER)
+    return parser.parse_args()
+
+
+def main() -> None:
+    arguments = parse()
+    for ending in signal.SIGTERM, signal.SIGHUP:
+        signal.signal(ending, signal.default_int_handler)
+    try:
+        if arguments.function is not env:
+            tools.check_host()
+        arguments.function(arguments)
+    except (LabError, OSError) as failure:
+        sys.exit(f"kubelab: {failure}")
+    except KeyboardInterrupt:
+        sys.exit(130)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,103 @@
+"""The images that the lab builds for itself.
+
+There is no registry to pull from, so those that the examples use carry the names of the public
+images that they stand in for.
+"""
+
+from collections.abc import Callable
+from pathlib import Path
+
+import images
+import plan
+import tools
+from images import Image
+from plan import Cluster, run
+
+BUILT_IN = ["pause", "coredns", "tools"]
+DATABASES = ["etcd", "mongodb", "postgres"]
+
+
+def ensure(*names: str) -> None:
+    for name in names:
+        if not plan.is_stamped(archive(name).with_suffix(".complete"), sources()):
+            archive(name).parent.mkdir(exist_ok=True)
+            RECIPES[name]().write(archive(name))
+            plan.stamp(archive(name).with_suffix(".complete"), sources())
+
+
+def load(c: Cluster, name: str) -> None:
+    record, version = c.dir / f"{name}.loaded", [str(archive(name).stat().st_mtime_ns)]
+    if not plan.is_stamped(record, version):
+        images.load(c, archive(name))
+        plan.stamp(record, version)
+
+
+def archive(name: str) -> Path:
+    return plan.HOME / f"images/{name}.tar"
+
+
+def sources() -> list[str]:
+    names = ["images.py", "nginx.conf", "recipes.py", "tools.py"]
+    return [(plan.SOURCE / name).read_text() for name in names]
+
+
+def with_shell(image: Image) -> Image:
+    busybox = next(plan.DEBS.glob("**/bin/busybox"))
+    image.add_programs(busybox)
+    for applet in run(busybox, "--list").split():
+        image.links[f"/bin/{applet}"] = "/usr/local/bin/busybox"
+    return image
+
+
+def pause() -> Image:
+    return with_shell(Image(["pause:lab"], entrypoint=["sleep", str(2**31 - 1)]))
+
+
+def coredns() -> Image:
+    image = Image(["coredns:lab"], entrypoint=["coredns"])
+    image.add_programs(plan.CONDA / "bin/coredns")
+    return image
+
+
+def nginx_and_curl() -> Image:
+    image = with_shell(Image(["tools:lab", "nginx:1.29-alpine"], command=["nginx"]))
+    image.add_programs(plan.DEBS / "usr/sbin/nginx", Path("/usr/bin/curl"))
+    image.files["/etc/nginx/nginx.conf"] = plan.SOURCE / "nginx.conf"
+    image.files["/var/lib/nginx/empty"] = b""
+    return image
+
+
+def etcd() -> Image:
+    image = Image(["registry.k8s.io/etcd:3.5.21-0"])
+    image.add_programs(plan.CONDA / "bin/etcd", plan.CONDA / "bin/etcdctl")
+    return image
+
+
+def mongodb() -> Image:
+    prefix = tools.install_conda("mongodb")
+    image = with_shell(Image(["mongo:8.0", "python:3.12-slim"], prefix=prefix))
+    image.add_programs(prefix / "bin/mongod", prefix / "bin/python")
+    image.add_tree(prefix / "lib/python3.12", skip=("config-*", "ensurepip", "idlelib", "test"))
+    return image
+
+
+def postgres() -> Image:
+    prefix = tools.install_conda("postgres")
+    image = with_shell(Image(["postgres:18"], prefix=prefix))
+    programs = ["initdb", "pg_basebackup", "pg_isready", "postgres", "psql"]
+    image.add_programs(*(prefix / "bin" / program for program in programs))
+    for module in "dict_snowball", "libpqwalreceiver", "plpgsql":
+        image.add_tree(prefix / f"lib/{module}.so")
+    image.add_tree(prefix / "share", skip=("doc", "locale", "man", "terminfo"))
+    image.files["/etc/passwd"] = images.USERS + b"postgres:x:999:999::/var/lib/postgresql:/bin/sh\n"
+    return image
+
+
+RECIPES: dict[str, Callable[[], Image]] = {
+    "pause": pause,
+    "coredns": coredns,
+    "tools": nginx_and_curl,
+    "etcd": etcd,
+    "mongodb": mongodb,
+    "postgres": postgres,
+}
