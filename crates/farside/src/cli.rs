@@ -26,6 +26,8 @@ pub struct Cli {
 
 #[derive(Subcommand)]
 pub enum Command {
+    #[command(flatten)]
+    Inspect(crate::inspect::Command),
     /// Print a script that completes farside's commands in a shell
     #[command(after_help = "Example:\n  source <(farside completions bash)")]
     Completions { shell: Shell },

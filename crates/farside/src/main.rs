@@ -3,6 +3,7 @@
 mod cli;
 #[allow(dead_code)]
 mod cluster;
+mod inspect;
 mod kubeconfig;
 mod logging;
 #[allow(dead_code)]
@@ -31,6 +32,7 @@ fn run() -> anyhow::Result<()> {
     logging.start(command.is_server());
     let _ = &cluster;
     match command {
+        Command::Inspect(command) => block_on(command.run(&cluster)),
         Command::Completions { shell } => cli::print_completions(shell),
     }
 }

@@ -2,7 +2,7 @@
 
 use std::time::SystemTime;
 
-use farside_model::Problem;
+use farside_model::{Problem, keys};
 use farside_tunnel::certs::{Credentials, Summary};
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::ConfigMap;
@@ -43,6 +43,14 @@ impl Status {
 
     pub fn from_config_map(map: &ConfigMap) -> Option<Self> {
         serde_json::from_str(map.data.as_ref()?.get(KEY)?).ok()
+    }
+
+    /// What it means that the issuer's Secret does not exist.
+    pub fn issuer_gone(&self) -> Problem {
+        match self.issuer_secret.as_str() {
+            keys::CA_SECRET => super::own_ca::lost(),
+            name => super::awaited(name),
+        }
     }
 
     pub(super) fn to_json(&self) -> String {

@@ -1,0 +1,119 @@
+//! The results of checks, and how they are shown.
+
+use std::fmt;
+
+use farside_model::Problem;
+use serde::Serialize;
+
+use crate::output::{Colour, Stream};
+
+#[derive(Debug, Default)]
+pub struct Findings {
+    /// The heading of what is added next.
+    area: String,
+    list: Vec<Finding>,
+}
+
+#[derive(Debug, Serialize)]
+pub struct Finding {
+    area: String,
+    status: Status,
+    message: String,
+    #[serde(skip_serializing_if = "String::is_empty")]
+    reason: String,
+    #[serde(skip_serializing_if = "String::is_empty")]
+    remedy: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Status {
+    Ok,
+    Warning,
+    Failed,
+}
+
+#[derive(Serialize)]
+pub struct Report<'a> {
+    ok: bool,
+    checks: &'a [Finding],
+}
+
+impl Findings {
+    pub fn about(area: impl Into<String>) -> Self {
+        Self { area: area.into(), list: Vec::new() }
+    }
+
+    pub fn ok(&mut self, message: impl AsRef<str>) {
+        self.add(Status::Ok, Problem::new("", message, ""));
+    }
+
+    pub fn warn(&mut self, reason: &str, message: impl AsRef<str>, remedy: impl AsRef<str>) {
+        self.add(Status::Warning, Problem::new(reason, message, remedy));
+    }
+
+    pub fn fail(&mut self, reason: &str, message: impl AsRef<str>, remedy: impl AsRef<str>) {
+        self.add(Status::Failed, Problem::new(reason, message, remedy));
+    }
+
+    pub fn add(&mut self, status: Status, problem: Problem) {
+        let Problem { reason, message, remedy } = problem;
+        self.list.push(Finding { area: self.area.clone(), status, message, reason, remedy });
+    }
+
+    /// The answer, or a failure: what could not be looked at has not passed.
+    pub fn read<T>(&mut self, what: &str, answer: kube::Result<T>) -> Option<T> {
+        let unreadable = |error: kube::Error| {
+            let message = format!("cannot read {what}: {}", crate::cluster::reason(&error));
+            self.fail("NotChecked", message, "run the check again as a user who may");
+        };
+        answer.map_err(unreadable).ok()
+    }
+
+    pub fn extend(&mut self, areas: impl IntoIterator<Item = Self>) {
+        self.list.extend(areas.into_iter().flat_map(|area| area.list));
+    }
+
+    pub fn count(&self, status: Status) -> usize {
+        self.list.iter().filter(|finding| finding.status == status).count()
+    }
+
+    pub fn report(&self) -> Report<'_> {
+        Report { ok: self.count(Status::Failed) == 0, checks: &self.list }
+    }
+
+    /// Everything that is not in order.
+    #[cfg(test)]
+    pub fn reasons(&self) -> Vec<(Status, &str)> {
+        let faults = self.list.iter().filter(|finding| finding.status != Status::Ok);
+        faults.map(|finding| (finding.status, finding.reason.as_str())).collect()
+    }
+}
+
+impl Status {
+    pub fn mark(self) -> String {
+        let (colour, mark) = match self {
+            Self::Ok => (Colour::Green, "✓"),
+            Self::Warning => (Colour::Yellow, "!"),
+            Self::Failed => (Colour::Red, "✗"),
+        };
+        Stream::Stdout.paint(colour, mark)
+    }
+}
+
+impl fmt::Display for Findings {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        for area in self.list.chunk_by(|a, b| a.area == b.area) {
+            writeln!(f, "{}", area.first().map_or("", |finding| &finding.area))?;
+            for Finding { status, message, reason, remedy, .. } in area {
+                match status {
+                    Status::Ok => writeln!(f, "  {} {message}", status.mark())?,
+                    _ => writeln!(f, "  {} {message} [{reason}]\n      {remedy}", status.mark())?,
+                }
+            }
+        }
+        let [ok, warnings, failed] =
+            [Status::Ok, Status::Warning, Status::Failed].map(|status| self.count(status));
+        write!(f, "\n{ok} passed, {warnings} warned, {failed} failed")
+    }
+}

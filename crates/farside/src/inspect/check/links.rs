@@ -1,0 +1,181 @@
+//! One link: its connection, the peer's version, clock and certificate, and its mirrors.
+
+use farside_model::Problem;
+use farside_model::report::ServiceReport;
+use jiff::{SignedDuration, Timestamp};
+
+use super::certificates;
+use super::findings::{Findings, Status};
+use crate::inspect::explain::{self, count};
+use crate::inspect::survey::{Link, Survey};
+
+const SKEW_WARNING_MS: u64 = 30_000;
+/// Well before the hour by which certificates are backdated, when handshakes start to fail.
+const SKEW_FAILURE_MS: u64 = 300_000;
+/// With the default lifetime, the peer has missed three weeks of renewals by then.
+const PEER_NOTICE: SignedDuration = SignedDuration::from_hours(7 * 24);
+/// A missing namespace can fail thousands of Services at once.
+const MAX_LISTED: usize = 50;
+
+pub fn check(link: &Link, survey: &Survey, now: Timestamp) -> Findings {
+    let name = link.name();
+    let mut findings = Findings::about(format!("link {name}"));
+    if link.kind == Link::KIND {
+        let (owner, remedy) = (format!("the link to {name}"), "run `farside link` again");
+        certificates::pinned(&link.spec.trust_roots, &owner, remedy, now, &mut findings);
+    }
+    let addresses = link.spec.gateway_addresses.join(", ");
+    match (link.outage(), link.live) {
+        (Some(outage), _) => findings.add(Status::Failed, outage),
+        (None, false) => findings.warn(
+            "StatusUnconfirmed",
+            format!("the stored status says that {name} is connected, but no controller confirms"),
+            "mend the controller first",
+        ),
+        (None, true) => {
+            let latency = link.report.round_trip_ms.map(|ms| format!(", {ms:.1} ms away"));
+            findings.ok(format!("{name} answers at {addresses}{}", latency.unwrap_or_default()));
+            peer(link, survey, now, &mut findings);
+            catalog(link, &mut findings);
+        }
+    }
+    mirrors(link, &mut findings);
+    findings
+}
+
+fn peer(link: &Link, survey: &Survey, now: Timestamp, findings: &mut Findings) {
+    let (name, peer) = (link.name(), &link.report.peer);
+    match survey.installation.as_ref().map(|installed| &installed.version) {
+        _ if peer.version.is_empty() => {}
+        Some(own) if *own != peer.version => findings.warn(
+            "VersionDiffers",
+            format!("{name} runs farside {}, and this cluster {own}", peer.version),
+            "they work together; upgrade the older one when it suits",
+        ),
+        _ => findings.ok(format!("{name} runs farside {} too", peer.version)),
+    }
+    if let Some(skew) = peer.clock_skew_ms {
+        let side = if skew < 0 { "behind" } else { "ahead of" };
+        let message = format!("{name}'s clock is {} s {side} ours", skew.unsigned_abs() / 1000);
+        let remedy = "synchronise the nodes' clocks; from an hour, new certificates are refused";
+        match skew.unsigned_abs() {
+            ..SKEW_WARNING_MS => findings.ok(format!("{name}'s clock agrees with ours")),
+            SKEW_WARNING_MS..SKEW_FAILURE_MS => findings.warn("ClockSkew", message, remedy),
+            _ => findings.fail("ClockSkew", message, remedy),
+        }
+    }
+    if let Some(expires) = peer.certificate_expiry {
+        let (what, remedy) = (format!("{name}'s certificate"), format!("run this check in {name}"));
+        certificates::expiry(&what, expires, PEER_NOTICE, &remedy, now, findings);
+    }
+}
+
+fn catalog(link: &Link, findings: &mut Findings) {
+    let (name, services) = (link.name(), &link.report.services);
+    if services.is_empty() {
+        return findings.warn(
+            "EmptyCatalog",
+            format!("{name} admits this cluster, but no Service is imported from it"),
+            format!(
+                "label one farside.dev/exported=true in {name}, and see that the grant there \
+                 covers its namespace and that the link's selector matches"
+            ),
+        );
+    }
+    let (offered, mirrored) = (count(services.len(), "Service"), link.mirrored);
+    findings.ok(format!("{name} offers {offered}; {mirrored} mirrored"));
+    let unused = |pattern: &&String| !services.iter().any(|s| s.source.matches(pattern));
+    let unused: Vec<_> = link.spec.original_names.iter().filter(unused).collect();
+    if !unused.is_empty() {
+        let message = format!("{name} exports nothing for originalNames {}", explain::list(unused));
+        findings.warn("OriginalNameUnused", message, "export it there, or correct the link");
+    }
+}
+
+fn mirrors(link: &Link, findings: &mut Findings) {
+    let mut all: Vec<_> = link.report.services.iter().flat_map(|s| mirror(link, s)).collect();
+    all.sort_by_key(|(status, _)| (*status != Status::Failed, *status != Status::Warning));
+    let unlisted = all.split_off(all.len().min(MAX_LISTED));
+    for (status, problem) in all {
+        findings.add(status, problem);
+    }
+    if let Some((status, _)) = unlisted.first() {
+        let message = format!("{} more findings on mirrors", unlisted.len());
+        findings.add(*status, Problem::new("MoreProblems", message, "`farside mirrors` has all"));
+    }
+}
+
+fn mirror(link: &Link, service: &ServiceReport) -> Vec<(Status, Problem)> {
+    let about = |status, problem: &Problem| {
+        let message = format!("{}: {}", service.source, problem.message);
+        (status, Problem::new(&problem.reason, message, &problem.remedy))
+    };
+    let mut found: Vec<_> = service.problems.iter().map(|p| about(Status::Failed, p)).collect();
+    if service.mirror.is_none() && found.is_empty() {
+        let remedy = "wait a moment, then read the controller's log";
+        let missing = Problem::new("MirrorMissing", "it has no mirror yet", remedy);
+        found.push(about(Status::Failed, &missing));
+    }
+    found.extend(service.warnings.iter().map(|warning| about(Status::Warning, warning)));
+    if service.mirror.is_some() && !service.ready {
+        let remedy = format!("look at its pods in {}", link.name());
+        let idle = Problem::new("NoReadyPods", "none of its pods is ready", remedy);
+        found.push(about(Status::Warning, &idle));
+    }
+    let original = service.original_name.as_ref().map(explain::original_name);
+    let callers = service.allow_from.as_ref().and_then(|_| explain::callers(link, service));
+    let notes = [original, callers].into_iter().flatten();
+    found.extend(notes.map(|note| about(Status::Ok, &Problem::new("", note, ""))));
+    found
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::cluster::Installation;
+
+    fn checked(change: impl FnOnce(&mut Link)) -> Findings {
+        let (name, domain, version) = ("east".parse().unwrap(), String::new(), "1.0.0".into());
+        let installation = Some(Installation { name, domain, version });
+        let survey = Survey { installation, leader: Ok(String::new()), links: Vec::new() };
+        let mut link = Link { live: true, ..Link::default() };
+        link.report.connected = true;
+        link.report.peer.version = "1.0.0".into();
+        let mirror = Some(farside_model::ObjectKey::new("db", "mongo-west"));
+        link.report.services = vec![ServiceReport { mirror, ready: true, ..Default::default() }];
+        change(&mut link);
+        check(&link, &survey, Timestamp::now())
+    }
+
+    #[test]
+    fn a_peer_of_another_version_is_a_warning() {
+        assert_eq!(checked(|_| {}).reasons(), []);
+        let findings = checked(|link| link.report.peer.version = "1.1.0".into());
+        assert_eq!(findings.reasons(), [(Status::Warning, "VersionDiffers")]);
+    }
+
+    #[test]
+    fn skew_counts_in_both_directions() {
+        for (ms, status) in [
+            (29_999, None),
+            (-30_000, Some(Status::Warning)),
+            (300_000, Some(Status::Failed)),
+            (i64::MIN, Some(Status::Failed)),
+        ] {
+            let findings = checked(|link| link.report.peer.clock_skew_ms = Some(ms));
+            assert_eq!(findings.reasons(), Vec::from_iter(status.map(|s| (s, "ClockSkew"))));
+        }
+    }
+
+    #[test]
+    fn a_failure_is_not_crowded_out_by_warnings() {
+        let findings = checked(|link| {
+            let idle = ServiceReport { ready: false, ..link.report.services[0].clone() };
+            link.report.services = vec![idle; 2 * MAX_LISTED];
+            link.report.services.push(ServiceReport::default());
+        });
+        let reasons = findings.reasons();
+        assert_eq!(reasons[0], (Status::Failed, "MirrorMissing"));
+        assert_eq!(reasons[MAX_LISTED..], [(Status::Warning, "MoreProblems")]);
+    }
+}

@@ -1,0 +1,82 @@
+//! Callers that this cluster's gateways turned away, from their counters.
+
+use std::collections::BTreeMap;
+
+use farside_model::keys;
+use futures::future::join_all;
+use k8s_openapi::api::core::v1::Pod;
+use kube::api::ListParams;
+
+use super::findings::Findings;
+use super::installation::holds;
+use crate::cluster::Cluster;
+use crate::inspect::explain::count;
+use crate::inspect::forward;
+
+const COUNTER: &str = "farside_gateway_refusals_total{";
+const MAX_LISTED: usize = 20;
+/// The reasons that are about who called.
+const CAUSES: [(&str, &str); 4] = [
+    ("CallerNotAllowed", "farside.dev/allow-from does not name the caller"),
+    ("InvalidAnnotation", "farside.dev/allow-from cannot be parsed"),
+    ("OtherNamespace", "the link has clients: SameNamespace"),
+    ("UnknownCaller", "the caller's address is no pod's"),
+];
+
+#[derive(Debug, PartialEq, Eq, PartialOrd, Ord)]
+struct Refused<'a> {
+    reason: &'a str,
+    cause: &'a str,
+    what: String,
+}
+
+pub async fn check(cluster: &Cluster) -> Findings {
+    let mut findings = Findings::about("callers");
+    // Pods that cannot be listed are reported with the installation.
+    let pods = cluster.own::<Pod>().list(&ListParams::default().labels(keys::GATEWAY_PODS)).await;
+    let serving = pods.iter().flatten().filter(|pod| holds(pod, "Ready"));
+    let mut pages = Vec::new();
+    for page in join_all(serving.map(|pod| forward::page(cluster, pod, "/metrics"))).await {
+        match page {
+            Ok(page) => pages.push(page),
+            Err(error) => findings.warn(
+                "NotChecked",
+                crate::output::sentence(&error),
+                "read that pod's log, and see that you may port-forward to it",
+            ),
+        }
+    }
+    let mut totals = BTreeMap::<_, usize>::new();
+    for (refused, times) in pages.iter().flat_map(|page| page.lines()).filter_map(parse) {
+        *totals.entry(refused).or_default() += times;
+    }
+    if totals.is_empty() && !pages.is_empty() {
+        findings.ok("no caller has been refused since the gateways started");
+    }
+    let mut totals = Vec::from_iter(totals);
+    totals.sort_by_key(|(_, times)| std::cmp::Reverse(*times));
+    for (Refused { reason, cause, what }, times) in totals.into_iter().take(MAX_LISTED) {
+        findings.warn(
+            reason,
+            format!("{} {what} refused so far: {cause}", count(times, "connection")),
+            "the gateways' logs name each caller; `farside trace NAME --from POD` tries one",
+        );
+    }
+    findings
+}
+
+/// The labels hold only DNS labels and reasons, so nothing in them is escaped.
+fn parse(line: &str) -> Option<(Refused<'static>, usize)> {
+    let (labels, value) = line.strip_prefix(COUNTER)?.split_once("} ")?;
+    let label = |name: &str| {
+        let value = labels.split(',').find_map(|pair| pair.strip_prefix(name)?.strip_prefix('='));
+        value.unwrap_or_default().trim_matches('"')
+    };
+    let (reason, cause) = CAUSES.into_iter().find(|(reason, _)| *reason == label("reason"))?;
+    let (peer, service) = (label("peer"), format!("{}/{}", label("namespace"), label("service")));
+    let what = match label("direction") {
+        "inbound" => format!("from {peer} to {service}"),
+        _ => format!("to {service} in {peer}"),
+    };
+    Some((Refused { reason, cause, what }, value.parse().ok()?))
+}

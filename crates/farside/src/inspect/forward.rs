@@ -1,0 +1,59 @@
+//! Reaches a pod's port through the API server, as `kubectl port-forward` does.
+
+use std::time::Duration;
+
+use anyhow::{Context, anyhow, bail};
+use farside_model::keys;
+use k8s_openapi::api::core::v1::Pod;
+use kube::{Api, ResourceExt};
+use serde::de::DeserializeOwned;
+use tokio::io::{AsyncRead, AsyncWrite};
+
+use crate::cluster::Cluster;
+
+/// Longer than a gateway takes to give up on a peer or a pod, so that its own answer is heard.
+const DEADLINE: Duration = Duration::from_secs(25);
+
+/// A page of the admin port of one of farside's pods.
+pub async fn page(cluster: &Cluster, pod: &Pod, path: &str) -> anyhow::Result<String> {
+    let name = pod.name_any();
+    let fetch = async {
+        let stream = open(&cluster.own(), &name, admin_port(pod)).await?;
+        let body = farside_runtime::admin::fetch(stream, "localhost", path).await?;
+        anyhow::Ok(String::from_utf8_lossy(&body).into_owned())
+    };
+    let answer = tokio::time::timeout(DEADLINE, fetch).await;
+    answer
+        .unwrap_or_else(|_| Err(anyhow!("no answer in {} s", DEADLINE.as_secs())))
+        .with_context(|| format!("cannot ask the pod {name}"))
+}
+
+pub async fn report<T: DeserializeOwned>(
+    cluster: &Cluster,
+    pod: &Pod,
+    path: &str,
+) -> anyhow::Result<T> {
+    serde_json::from_str(&page(cluster, pod, path).await?)
+        .with_context(|| format!("cannot read the report of the pod {}", pod.name_any()))
+}
+
+pub async fn open(
+    pods: &Api<Pod>,
+    name: &str,
+    port: u16,
+) -> anyhow::Result<impl AsyncRead + AsyncWrite + Unpin + Send + use<>> {
+    match pods.portforward(name, &[port]).await {
+        Ok(mut forward) => forward.take_stream(port).context("the port was not forwarded"),
+        Err(kube::Error::UpgradeConnection(
+            kube::client::UpgradeConnectionError::ProtocolSwitch(http::StatusCode::FORBIDDEN),
+        )) => bail!("you may not port-forward to it (get and create on pods/portforward)"),
+        Err(error) => Err(error.into()),
+    }
+}
+
+fn admin_port(pod: &Pod) -> u16 {
+    let containers = pod.spec.iter().flat_map(|spec| &spec.containers);
+    let mut ports = containers.flat_map(|container| container.ports.iter().flatten());
+    let admin = ports.find(|port| port.name.as_deref() == Some("admin"));
+    admin.and_then(|port| port.container_port.try_into().ok()).unwrap_or(keys::ADMIN_PORT)
+}

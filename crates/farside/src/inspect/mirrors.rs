@@ -1,0 +1,144 @@
+//! `farside mirrors`: each Service that a peer exports, and what became of it here.
+
+use anyhow::{bail, ensure};
+use clap::Args;
+use farside_model::report::ServiceReport;
+use farside_model::{ObjectKey, Problem};
+use serde::Serialize;
+
+use super::explain;
+use super::survey::{Link, Survey};
+use crate::cluster::ClusterArgs;
+use crate::output::{self, OutputArgs};
+
+#[derive(Args)]
+#[command(after_help = "Example:
+  farside mirrors --context east
+  farside mirrors --context east --link west -n db -o json")]
+pub struct Mirrors {
+    /// Only the mirrors of this link
+    #[arg(long, value_name = "NAME")]
+    link: Option<String>,
+    /// Only the mirrors in this local namespace [default: all]
+    #[arg(short, long, value_name = "NAME")]
+    namespace: Option<String>,
+    #[command(flatten)]
+    output: OutputArgs,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct Row<'a> {
+    link: &'a str,
+    #[serde(flatten)]
+    service: &'a ServiceReport,
+    /// The Service's names, then each ready pod's.
+    dns_names: Vec<String>,
+    #[serde(skip)]
+    from: &'a Link,
+}
+
+impl Mirrors {
+    pub async fn run(self, cluster: &ClusterArgs) -> anyhow::Result<()> {
+        let cluster = cluster.connect().await?;
+        let survey = Survey::of_installed(&cluster).await?;
+        let wanted = |link: &Link| self.link.as_ref().is_none_or(|name| name == link.name());
+        let links: Vec<_> = survey.links.iter().filter(|link| wanted(link)).collect();
+        if let Some(name) = &self.link {
+            let known = explain::list(survey.links.iter().map(Link::name));
+            ensure!(!links.is_empty(), "{cluster} has no link {name:?}; its links are: {known}");
+        }
+        if let (true, Err(problem)) = (links.iter().any(|link| !link.live), &survey.leader) {
+            bail!("only the controller knows all mirrors, and {problem}");
+        }
+        for (link, outage) in links.iter().filter_map(|link| Some((link.name(), link.outage()?))) {
+            output::warning(format_args!("{link} is down, so its list may be old: {outage}"));
+        }
+        let mut rows: Vec<_> = survey
+            .services()
+            .filter(|(link, _)| wanted(link))
+            .map(|(link, service)| Row::new(link, service, survey.domain()))
+            .filter(|row| self.namespace.as_deref().is_none_or(|name| name == row.namespace()))
+            .collect();
+        rows.sort_by_key(|row| (row.namespace(), &row.service.source.name, row.link));
+        if self.output.is_json() {
+            return output::json(&rows);
+        }
+        if rows.is_empty() {
+            output::progress("no mirrors; label a peer's Service farside.dev/exported=true");
+            return Ok(());
+        }
+        let header = ["NAMESPACE", "MIRROR", "SOURCE", "KIND", "READY", "PROBLEM", "DNS NAMES"];
+        output::table(&header, rows.iter().map(|row| row.cells(survey.domain())))?;
+        for row in &rows {
+            let notes = row.notes();
+            if !notes.is_empty() {
+                output::print(format_args!("\n{}\n  {}", row.source(), notes.join("\n  ")))?;
+            }
+        }
+        Ok(())
+    }
+}
+
+impl<'a> Row<'a> {
+    fn new(link: &'a Link, service: &'a ServiceReport, domain: &str) -> Self {
+        let original = service.original_name.as_ref();
+        let mut dns_names: Vec<_> = roots(service).map(|r| explain::dns_name(r, domain)).collect();
+        for pod in service.pods.iter().filter(|pod| pod.ready) {
+            let held = original.filter(|name| name.hostnames.contains(&pod.hostname));
+            let roots = service.mirror.iter().chain(held.map(|name| &name.service));
+            let name = |root| format!("{}.{}", pod.hostname, explain::dns_name(root, domain));
+            dns_names.extend(roots.map(name));
+        }
+        Self { link: link.name(), service, dns_names, from: link }
+    }
+
+    fn namespace(&self) -> &'a str {
+        self.from.spec.local_namespace(&self.service.source.namespace)
+    }
+
+    fn source(&self) -> String {
+        format!("{}/{}", self.link, self.service.source)
+    }
+
+    fn cells(&self, domain: &str) -> Vec<String> {
+        let ServiceReport { mirror, headless, ready, pods, problems, .. } = self.service;
+        let present = pods.iter().filter(|pod| !pod.retained).count();
+        let pods_ready = pods.iter().filter(|pod| pod.ready).count();
+        let (kind, ready, prefix) = match (mirror, headless) {
+            (None, _) => ("-", "-".to_owned(), ""),
+            (_, true) => ("Headless", format!("{pods_ready}/{present}"), "[POD.]"),
+            (_, false) => ("ClusterIP", if *ready { "yes" } else { "no" }.to_owned(), ""),
+        };
+        let names =
+            roots(self.service).map(|r| format!("{prefix}{}", explain::dns_name(r, domain)));
+        let or_dash = |text: Option<String>| text.unwrap_or_else(|| "-".to_owned());
+        vec![
+            self.namespace().to_owned(),
+            or_dash(mirror.as_ref().map(|mirror| mirror.name.clone())),
+            self.source(),
+            kind.to_owned(),
+            ready,
+            or_dash(problems.first().map(|problem| problem.reason.clone())),
+            or_dash(names.reduce(|a, b| format!("{a},{b}"))),
+        ]
+    }
+
+    fn notes(&self) -> Vec<String> {
+        let service = self.service;
+        let original = service.original_name.as_ref().map(|name| match &name.hostnames[..] {
+            [] => explain::original_name(name),
+            held => {
+                let sentence = explain::original_name(name);
+                format!("{sentence}; {} answers for {}", self.link, explain::list(held))
+            }
+        });
+        let problems = service.problems.iter().chain(&service.warnings);
+        let problems = problems.map(|problem: &Problem| format!("{}: {problem}", problem.reason));
+        problems.chain(original).chain(explain::callers(self.from, service)).collect()
+    }
+}
+
+fn roots(service: &ServiceReport) -> impl Iterator<Item = &ObjectKey> {
+    service.mirror.iter().chain(service.original_name.as_ref().map(|name| &name.service))
+}

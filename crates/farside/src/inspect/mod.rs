@@ -1,0 +1,39 @@
+//! The commands that say what a cluster's links are doing, and why. They change nothing, and read
+//! no private key.
+
+mod check;
+mod dns;
+mod explain;
+mod forward;
+mod gateways;
+mod mirrors;
+mod survey;
+mod trace;
+
+use crate::cluster::ClusterArgs;
+
+#[derive(clap::Subcommand)]
+pub enum Command {
+    /// Show each link: alive or not, Services mirrored, and latency
+    Gateways(gateways::Gateways),
+    /// Show each mirror: its source, pods, DNS names and problems
+    Mirrors(mirrors::Mirrors),
+    /// Check the installation, certificates, links and mirrors, and say how to mend what fails
+    Check(check::Check),
+    /// Follow one DNS name hop by hop to its pod, and show the first hop that fails
+    Trace(trace::Trace),
+    /// Print CoreDNS configuration that makes names in the peers' domains resolve here
+    Dns(dns::Dns),
+}
+
+impl Command {
+    pub async fn run(self, cluster: &ClusterArgs) -> anyhow::Result<()> {
+        match self {
+            Self::Gateways(command) => command.run(cluster).await,
+            Self::Mirrors(command) => command.run(cluster).await,
+            Self::Check(command) => command.run(cluster).await,
+            Self::Trace(command) => command.run(cluster).await,
+            Self::Dns(command) => command.run(cluster).await,
+        }
+    }
+}

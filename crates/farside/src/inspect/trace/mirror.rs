@@ -1,0 +1,160 @@
+//! The second hop: from a ClusterIP and port to the gateway pods and their route port.
+
+use std::collections::BTreeMap;
+
+use farside_model::report::Hop;
+use farside_model::{ObjectKey, Problem, keys};
+use k8s_openapi::api::core::v1::{Service, ServicePort};
+use k8s_openapi::api::discovery::v1::{Endpoint, EndpointSlice};
+use kube::api::ListParams;
+use kube::{Api, ResourceExt};
+
+use super::record::{Record, cluster_ip, is_ours, is_ready};
+use super::{Stop, Tracer, passed};
+use crate::inspect::explain::{self, count};
+
+/// Where kube-proxy hands a connection to farside.
+pub struct Entry {
+    pub hop: Hop,
+    pub route_port: u16,
+    /// The addresses of the gateway pods.
+    pub gateways: Vec<String>,
+}
+
+impl Tracer<'_> {
+    /// One entry for each link that serves the name.
+    pub(super) async fn mirrors(
+        &mut self,
+        record: &Record,
+        port: Option<u16>,
+    ) -> Result<Vec<Entry>, Stop> {
+        let ready = || record.endpoints().filter(|(_, endpoint)| is_ready(endpoint));
+        let local = ready().filter(|(slice, _)| !is_ours(slice));
+        let local: Vec<_> = local.map(|(_, endpoint)| local_pod(endpoint)).collect();
+        if !local.is_empty() {
+            let pods = explain::list(&local);
+            self.pass("local", format!("served in this cluster, without farside, by {pods}"));
+        }
+        if record.cluster_ip().is_some() {
+            let found = self.entries("mirror", &record.service, &record.slices, port)?;
+            if found.is_empty() && local.is_empty() {
+                return Err(self.no_endpoints("mirror", &record.service));
+            }
+            return Ok(found);
+        }
+        let remote = ready().filter(|(slice, _)| is_ours(slice));
+        let mut found = Vec::new();
+        for (mirror, first_port) in self.pod_mirrors(&record.reading.service, remote).await? {
+            let slices = self.slices(&ObjectKey::of(&mirror.metadata)).await?;
+            let entries = self.entries("pod mirror", &mirror, &slices, port.or(first_port))?;
+            if entries.is_empty() {
+                return Err(self.no_endpoints("pod mirror", &mirror));
+            }
+            found.extend(entries);
+        }
+        Ok(found)
+    }
+
+    /// For each link, the Service behind the first of these endpoints, and the port that SRV gives.
+    async fn pod_mirrors(
+        &self,
+        root: &ObjectKey,
+        remote: impl Iterator<Item = (&EndpointSlice, &Endpoint)>,
+    ) -> Result<Vec<(Service, Option<u16>)>, Stop> {
+        let api = Api::<Service>::namespaced(self.cluster.client.clone(), &root.namespace);
+        let ours = format!("{}={}", keys::MANAGED_BY, keys::MANAGER);
+        let services = api.list(&ListParams::default().labels(&ours)).await?;
+        let mut by_link = BTreeMap::new();
+        for (slice, endpoint) in remote {
+            let address = endpoint.addresses.first().map_or("", String::as_str);
+            let Some(mirror) = services.iter().find(|s| cluster_ip(s) == Some(address)) else {
+                let message = format!("no pod mirror in {} has {address}", root.namespace);
+                return Err(self.stale("pod mirror", root, "MirrorMissing", message));
+            };
+            let ports = slice.ports.iter().flatten();
+            let mut tcp = ports.filter(|port| is_tcp(port.protocol.as_deref()));
+            let port = tcp.find_map(|port| port.port?.try_into().ok());
+            by_link.entry(mirror.labels().get(keys::LINK)).or_insert((mirror.clone(), port));
+        }
+        Ok(by_link.into_values().collect())
+    }
+
+    fn entries(
+        &self,
+        hop: &str,
+        service: &Service,
+        slices: &[EndpointSlice],
+        port: Option<u16>,
+    ) -> Result<Vec<Entry>, Stop> {
+        let port = service_port(service, port).map_err(|problem| Stop::at(hop, problem))?;
+        let name = port.name.as_deref().unwrap_or_default();
+        let address = cluster_ip(service).unwrap_or_default();
+        let front = format!("{} ({address}:{})", ObjectKey::of(&service.metadata), port.port);
+        let entry = |slice: &EndpointSlice| {
+            let mut ports = slice.ports.iter().flatten();
+            let matching = ports.find(|port| port.name.as_deref().unwrap_or_default() == name)?;
+            let route_port = matching.port?.try_into().ok()?;
+            let usable = slice.endpoints.iter().filter(|e| is_ready(e) || is_standby(e));
+            let gateways: Vec<_> = usable.filter_map(|e| e.addresses.first().cloned()).collect();
+            let verb =
+                if slice.endpoints.iter().any(is_ready) { "leads" } else { "would fail over" };
+            let pods = count(gateways.len(), "gateway pod");
+            let hop = passed(hop, format!("{front} {verb} to port {route_port} of {pods}"));
+            (!gateways.is_empty()).then_some(Entry { hop, route_port, gateways })
+        };
+        Ok(slices.iter().filter(|slice| is_ours(slice)).filter_map(entry).collect())
+    }
+
+    fn no_endpoints(&self, hop: &str, service: &Service) -> Stop {
+        let key = ObjectKey::of(&service.metadata);
+        let sources = self.sources(&key);
+        if hop == "mirror" && !sources.is_empty() && sources.iter().all(|(_, s)| !s.ready) {
+            let peers = explain::list(sources.iter().map(|(link, _)| link.name()));
+            let message = format!("{key} has no endpoints: no pod is ready in {peers}");
+            return Stop::at(hop, Problem::new("NoReadyPods", message, "look at the pods there"));
+        }
+        self.stale(hop, &key, "NoGateway", format!("{key} lists no gateway pod for that port"))
+    }
+
+    /// An object is not as the controller would have it; its own reason is better than ours.
+    pub(super) fn stale(&self, hop: &str, key: &ObjectKey, reason: &str, message: String) -> Stop {
+        let cause = self.survey.leader.clone().err().or_else(|| self.reported(key));
+        Stop::at(
+            hop,
+            match cause {
+                Some(c) => Problem::new(reason, format!("{message}: {}", c.message), c.remedy),
+                None => Problem::new(reason, message, "run `farside check`"),
+            },
+        )
+    }
+}
+
+fn service_port(service: &Service, wanted: Option<u16>) -> Result<&ServicePort, Problem> {
+    let all = service.spec.iter().flat_map(|spec| spec.ports.iter().flatten());
+    let tcp = all.filter(|port| is_tcp(port.protocol.as_deref()));
+    tcp.clone().find(|port| wanted.is_none_or(|wanted| port.port == i32::from(wanted))).ok_or_else(
+        || {
+            let (name, known) = (service.name_any(), explain::list(tcp.map(|port| port.port)));
+            Problem::new(
+                "NoSuchPort",
+                format!("{name} lacks that TCP port; it has: {known}"),
+                "declare the port on the exported Service, or list it in farside.dev/ports there",
+            )
+        },
+    )
+}
+
+fn is_tcp(protocol: Option<&str>) -> bool {
+    protocol.is_none_or(|protocol| protocol == "TCP")
+}
+
+/// kube-proxy uses such an endpoint while no other is ready.
+fn is_standby(endpoint: &Endpoint) -> bool {
+    let conditions = endpoint.conditions.clone().unwrap_or_default();
+    conditions.serving == Some(true) && conditions.terminating == Some(true)
+}
+
+fn local_pod(endpoint: &Endpoint) -> String {
+    let pod = endpoint.target_ref.as_ref().and_then(|target| target.name.as_ref());
+    pod.or(endpoint.addresses.first()).cloned().unwrap_or_default()
+}
