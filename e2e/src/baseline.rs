@@ -85,7 +85,7 @@ pub fn restore_farside() -> Result<()> {
 
 fn install(cluster: Cluster, image: &str) -> Result<()> {
     let install = cluster.farside(&["install", "--cluster-name", cluster.name, "--image", image]);
-    let manifest = install.args(["--cluster-domain", &cluster.domain()]).run()?;
+    let manifest = install.args(["--cluster-domain", &cluster.domain(), "--reset-values"]).run()?;
     let recorded = fs::read(record_path(cluster)).unwrap_or_default();
     let recorded: Value = serde_json::from_slice(&recorded).unwrap_or_default();
     let found = fingerprint(cluster, &manifest)?;

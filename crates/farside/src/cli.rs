@@ -1,11 +1,12 @@
 //! The tree of commands.
 
+use clap::error::ErrorKind;
 use clap::{CommandFactory, Parser, Subcommand};
 use clap_complete::Shell;
 
 use crate::cluster::ClusterArgs;
 use crate::logging::LogArgs;
-use crate::output;
+use crate::{output, setup};
 
 /// Mirrors Kubernetes Services, down to each StatefulSet pod, between clusters
 #[derive(Parser)]
@@ -26,17 +27,41 @@ pub struct Cli {
 
 #[derive(Subcommand)]
 pub enum Command {
+    Install(Box<setup::install::Install>),
+    Uninstall(setup::uninstall::Uninstall),
+    Link(Box<setup::link::Link>),
+    Unlink(setup::remove::Unlink),
+    Allow(setup::allow::Allow),
+    Revoke(setup::remove::Revoke),
     #[command(flatten)]
     Inspect(crate::inspect::Command),
     /// Print a script that completes farside's commands in a shell
     #[command(after_help = "Example:\n  source <(farside completions bash)")]
-    Completions { shell: Shell },
+    Completions {
+        shell: Shell,
+    },
+    /// Carry connections between clusters; this is what the gateway's pods run
+    Gateway(farside_gateway::Options),
+}
+
+impl Cli {
+    /// Leaves help and usage to clap. A bad value needs neither, and gets one sentence.
+    pub fn from_arguments() -> anyhow::Result<Self> {
+        Self::try_parse().map_err(|error| {
+            if error.kind() != ErrorKind::ValueValidation {
+                error.exit();
+            }
+            let text = error.to_string();
+            let sentence = text.split("\n\n").next().unwrap_or_default();
+            anyhow::anyhow!("{}", sentence.trim_start_matches("error: "))
+        })
+    }
 }
 
 impl Command {
     /// Whether this command is what a pod runs.
     pub fn is_server(&self) -> bool {
-        false
+        matches!(self, Self::Gateway(_))
     }
 }
 

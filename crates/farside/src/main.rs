@@ -1,17 +1,14 @@
 //! Mirrors Kubernetes Services, down to each StatefulSet pod, between clusters.
 
 mod cli;
-#[allow(dead_code)]
 mod cluster;
 mod inspect;
 mod kubeconfig;
 mod logging;
-#[allow(dead_code)]
 mod output;
+mod setup;
 
 use std::process::ExitCode;
-
-use clap::Parser;
 
 use crate::cli::{Cli, Command};
 
@@ -28,17 +25,22 @@ fn main() -> ExitCode {
 }
 
 fn run() -> anyhow::Result<()> {
-    let Cli { command, cluster, logging } = Cli::parse();
+    let Cli { command, cluster, logging } = Cli::from_arguments()?;
     logging.start(command.is_server());
-    let _ = &cluster;
     match command {
+        Command::Install(command) => block_on(command.run(&cluster)),
+        Command::Uninstall(command) => block_on(command.run(&cluster)),
+        Command::Link(command) => block_on(command.run(&cluster)),
+        Command::Unlink(command) => block_on(command.run(&cluster)),
+        Command::Allow(command) => block_on(command.run(&cluster)),
+        Command::Revoke(command) => block_on(command.run(&cluster)),
+        Command::Gateway(options) => farside_gateway::run(options),
         Command::Inspect(command) => block_on(command.run(&cluster)),
         Command::Completions { shell } => cli::print_completions(shell),
     }
 }
 
 /// Runs a command that talks to clusters.
-#[allow(dead_code)]
 fn block_on(command: impl Future<Output = anyhow::Result<()>>) -> anyhow::Result<()> {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     let result = runtime.block_on(command);

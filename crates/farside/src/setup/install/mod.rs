@@ -1,0 +1,150 @@
+//! `farside install`: the first time, and again for each upgrade.
+
+mod apply;
+#[cfg(test)]
+mod chart;
+mod domain;
+mod issuer;
+pub mod manifests;
+pub mod rbac;
+mod settings;
+mod values;
+
+use anyhow::{Context, bail, ensure};
+use clap::Args;
+use farside_model::keys;
+use k8s_openapi::api::core::v1::ConfigMap;
+use kube::ResourceExt;
+use serde_json::{Value, json};
+
+use self::issuer::IssuerArgs;
+use self::settings::SettingArgs;
+use self::values::Values;
+use super::objects::{self, overlay};
+use super::wait::Patience;
+use super::yaml;
+use crate::cluster::{Cluster, ClusterArgs};
+use crate::output;
+
+/// On the installation's ConfigMap: what the operator chose, in the chart's format.
+const CHOSEN_VALUES: &str = "farside.dev/values";
+
+/// Print or apply farside's manifests; run it again to upgrade
+///
+/// An upgrade keeps the CA, links, grants, mirrors and earlier settings. With --cluster-domain and
+/// neither --context nor --apply, no cluster is read.
+#[derive(Args)]
+#[command(after_help = "Examples:
+  farside install --context west --cluster-name west --image IMAGE --apply
+  farside install --cluster-name west --cluster-domain cluster.local --image IMAGE > west.yaml
+  farside install --context west --image NEWER_IMAGE --apply")]
+pub struct Install {
+    #[command(flatten)]
+    settings: SettingArgs,
+    /// Apply the manifests and wait until farside runs, instead of printing them
+    #[arg(long)]
+    apply: bool,
+    /// With --apply, do not wait until farside runs
+    #[arg(long, requires = "apply")]
+    no_wait: bool,
+    #[command(flatten)]
+    patience: Patience,
+    #[command(flatten)]
+    issuer: IssuerArgs,
+}
+
+impl Install {
+    pub async fn run(self, access: &ClusterArgs) -> anyhow::Result<()> {
+        let mut chosen = self.settings.given()?;
+        if let Some(name) = self.issuer.secret_name() {
+            overlay(&mut chosen, settings::nested("identity.issuerSecret", name.into()));
+        }
+        let offline = !self.apply && access.context.is_none() && !chosen["clusterDomain"].is_null();
+        let cluster = if offline { None } else { Some(self.connect(access).await?) };
+        if let Some(cluster) = &cluster {
+            chosen = self.completed(cluster, chosen).await?;
+        }
+        settings::require(&chosen)?;
+        let values = Values::new(chosen.clone())?;
+
+        let mut all = manifests::all(&values);
+        record(&mut all, chosen);
+        if let Some(secret) = self.issuer.secret(&values)? {
+            if !self.apply {
+                output::warning("these manifests hold the issuer's private key");
+            }
+            // Straight after its namespace, so that the controller finds it.
+            all.insert(1, secret);
+        }
+        match cluster {
+            Some(cluster) if self.apply => {
+                apply::all(&cluster, &all, &manifests::switched_off(&values), self.patience)
+                    .await?;
+                if !self.no_wait {
+                    apply::wait_until_running(&cluster, &values, self.patience).await?;
+                }
+                Ok(())
+            }
+            _ => {
+                if !(values.links.is_empty() && values.grants.is_empty()) {
+                    output::progress(
+                        "In a new cluster, apply this twice: links and grants need their definitions first.",
+                    );
+                }
+                yaml::print(&all)
+            }
+        }
+    }
+
+    async fn connect(&self, access: &ClusterArgs) -> anyhow::Result<Cluster> {
+        let cluster = access.connect().await;
+        if self.apply || access.context.is_some() {
+            return cluster;
+        }
+        cluster.context("without --cluster-domain, install has to ask the cluster")
+    }
+
+    /// Adds to `given` what the cluster knows: its domain, and the settings of an earlier install.
+    async fn completed(&self, cluster: &Cluster, given: Value) -> anyhow::Result<Value> {
+        let mut chosen = json!({});
+        if let Some(installed) = cluster.find_installation().await? {
+            let name = installed.name.as_str();
+            ensure!(
+                given["clusterName"].as_str().is_none_or(|asked| asked == name),
+                "{cluster} is installed as {name:?}, and its peers trust it under that name: check \
+                 --context and --cluster-name, or uninstall first to rename it to {}",
+                given["clusterName"]
+            );
+            chosen = self.settings.kept(earlier_settings(cluster).await?);
+            overlay(&mut chosen, json!({"clusterName": name, "clusterDomain": installed.domain}));
+        }
+        overlay(&mut chosen, given);
+        if chosen["clusterDomain"].is_null() {
+            settings::require(&chosen)?;
+            chosen["clusterDomain"] = domain::find(cluster).await?.into();
+        }
+        Ok(chosen)
+    }
+}
+
+async fn earlier_settings(cluster: &Cluster) -> anyhow::Result<Value> {
+    let config = cluster.own::<ConfigMap>().get(keys::CONFIG_MAP).await?;
+    if let Some(release) = config.annotations().get("meta.helm.sh/release-name") {
+        bail!("farside in {cluster} belongs to the Helm release {release:?}; use `helm upgrade`");
+    }
+    let recorded = config.annotations().get(CHOSEN_VALUES);
+    let recorded = recorded.and_then(|text| serde_json::from_str(text).ok());
+    Ok(recorded.filter(Value::is_object).unwrap_or(json!({})))
+}
+
+/// Links and grants are left out: one that was removed must not come back with an upgrade.
+fn record(all: &mut [Value], mut chosen: Value) {
+    if let Some(chosen) = chosen.as_object_mut() {
+        chosen.retain(|key, _| !matches!(key.as_str(), "links" | "grants" | "trustRoots"));
+    }
+    let is_config =
+        |o: &&mut Value| o["kind"] == "ConfigMap" && objects::name(o) == keys::CONFIG_MAP;
+    if let Some(config) = all.iter_mut().find(is_config) {
+        config["metadata"]["annotations"][CHOSEN_VALUES] = chosen.to_string().into();
+    }
+}

@@ -1,0 +1,88 @@
+//! What each component may do, and nothing more.
+
+use farside_model::keys;
+use serde_json::{Value, json};
+
+use crate::setup::objects::{self, RBAC};
+
+const READ: &[&str] = &["list", "watch"];
+const MANAGE: &[&str] = &["get", "list", "watch", "create", "update", "delete"];
+
+pub fn controller() -> Vec<Value> {
+    let mut objects = account(
+        keys::CONTROLLER,
+        &[
+            rule("", &["services", "endpoints"], MANAGE),
+            rule("discovery.k8s.io", &["endpointslices"], MANAGE),
+            rule("", &["namespaces"], &["get", "list", "watch", "create"]),
+            rule("", &["events"], &["create"]),
+            rule("farside.dev", &["clusterlinks"], &["get", "list", "watch"]),
+            rule("farside.dev", &["clusterlinks/status"], &["update"]),
+        ],
+    );
+    objects.extend(role(
+        "Role",
+        keys::CONTROLLER,
+        &[
+            rule("", &["configmaps", "secrets"], &["get", "list", "watch", "create", "update"]),
+            rule("coordination.k8s.io", &["leases"], &["get", "create", "update"]),
+            rule("", &["pods"], READ),
+            rule("", &["pods/status"], &["patch"]),
+        ],
+    ));
+    objects
+}
+
+pub fn gateway() -> Vec<Value> {
+    let mut objects = account(
+        keys::GATEWAY,
+        &[
+            rule("", &["services", "pods"], READ),
+            rule("discovery.k8s.io", &["endpointslices"], READ),
+            rule("farside.dev", &["clusterlinks", "clustergrants"], READ),
+        ],
+    );
+    let leaf = only(keys::LEAF_SECRET, rule("", &["secrets"], &["get", "list", "watch"]));
+    objects.extend(role("Role", keys::GATEWAY, &[rule("", &["configmaps"], READ), leaf]));
+    objects
+}
+
+/// What a peer that reads this cluster's API may see.
+pub fn reader(name: &str, peer: &str) -> Vec<Value> {
+    account(
+        name,
+        &[
+            rule("", &["services"], READ),
+            rule("discovery.k8s.io", &["endpointslices"], READ),
+            only(peer, rule("farside.dev", &["clustergrants"], &["get", "list", "watch"])),
+        ],
+    )
+}
+
+/// A ServiceAccount with `rules` across the cluster.
+fn account(name: &str, rules: &[Value]) -> Vec<Value> {
+    let mut objects = vec![objects::new("v1", "ServiceAccount", name, json!({}))];
+    objects.extend(role("ClusterRole", name, rules));
+    objects
+}
+
+/// A role, and its binding to the ServiceAccount of the same name.
+fn role(kind: &str, name: &str, rules: &[Value]) -> [Value; 2] {
+    let binding = json!({
+        "roleRef": {"apiGroup": "rbac.authorization.k8s.io", "kind": kind, "name": name},
+        "subjects": [{"kind": "ServiceAccount", "name": name, "namespace": keys::NAMESPACE}],
+    });
+    [
+        objects::new(RBAC, kind, name, json!({"rules": rules})),
+        objects::new(RBAC, &format!("{kind}Binding"), name, binding),
+    ]
+}
+
+fn rule(group: &str, resources: &[&str], verbs: &[&str]) -> Value {
+    json!({"apiGroups": [group], "resources": resources, "verbs": verbs})
+}
+
+fn only(name: &str, mut rule: Value) -> Value {
+    rule["resourceNames"] = json!([name]);
+    rule
+}

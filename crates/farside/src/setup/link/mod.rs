@@ -1,0 +1,232 @@
+//! `farside link`: the link in the importer and, with both clusters at hand, the grant too.
+
+mod exporter;
+mod fields;
+mod selector;
+
+use anyhow::{Context, ensure};
+use clap::{Args, ValueEnum};
+use farside_model::link::CONNECTED;
+use farside_model::{ClusterGrant, ClusterLink, ClusterName};
+use serde_json::json;
+
+use self::exporter::Exporter;
+use self::fields::LinkFields;
+use super::allow::{self, GrantFields};
+use super::peer::{self, Change, Member};
+use super::wait::{Patience, Progress};
+use super::{objects, reader, yaml};
+use crate::cluster::ClusterArgs;
+use crate::output;
+
+/// On a link: the addresses that this command found. While the link has just these, the operator
+/// has chosen none, and the next run may look again.
+const FOUND_ADDRESSES: &str = "farside.dev/found-addresses";
+
+/// Print or apply the link with which another cluster mirrors this one's Services
+///
+/// --context is the exporting cluster. Printed, the link holds no secret, and the importer's
+/// administrator answers with `farside allow`. With --into, both steps are done at once.
+#[derive(Args)]
+#[command(after_help = "Examples:
+  farside link --context west --into east
+  farside link --context west --into east --namespaces db --original-names db/mongo
+  farside link --context west > link-for-east.yaml")]
+pub struct Link {
+    /// Apply the link in this context and its grant here, then wait until they connect; fields
+    /// without a flag stay
+    #[arg(long, value_name = "CONTEXT")]
+    into: Option<String>,
+    /// Where the importer learns what is exported [default: gateway]
+    #[arg(long, value_name = "SOURCE", value_enum)]
+    discovery: Option<Discovery>,
+    /// With --discovery api, where the importer reaches this cluster's API server [default: as
+    /// in the kubeconfig]
+    #[arg(long, value_name = "URL", value_parser = reader::parse_address)]
+    api_server_address: Option<String>,
+    /// With --discovery api and no --into, the name of the cluster that the link is for
+    #[arg(long, value_name = "NAME", conflicts_with = "into")]
+    importer: Option<ClusterName>,
+    /// With --into, do not wait until the link is connected
+    #[arg(long, requires = "into")]
+    no_wait: bool,
+    #[command(flatten)]
+    patience: Patience,
+    #[command(flatten)]
+    fields: LinkFields,
+    #[command(flatten)]
+    grant: GrantFields,
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+enum Discovery {
+    /// From the gateway, over the one port that is open anyway
+    Gateway,
+    /// From the API server, with a read-only account that is made here
+    Api,
+}
+
+impl Link {
+    pub async fn run(self, access: &ClusterArgs) -> anyhow::Result<()> {
+        ensure!(
+            self.into.is_some() || !self.grant.are_given(),
+            "--namespaces and --services belong to the grant: add --into, or pass them to `farside allow`"
+        );
+        let exporter = Exporter::farside(access).await?;
+        match &self.into {
+            None => self.print(&exporter).await,
+            Some(context) => {
+                let importer = Member::connect(&access.with_context(context)).await?;
+                importer.ensure_is_not(&exporter.cluster, &exporter.name)?;
+                self.apply(&exporter, &importer).await
+            }
+        }
+    }
+
+    async fn print(&self, exporter: &Exporter) -> anyhow::Result<()> {
+        let (link, api_server) = self.draft(exporter, None).await?;
+        let Some(api_server) = api_server else { return yaml::print(&[link.wanted]) };
+        let importer = self.importer.as_ref().context(
+            "the read-only account is named after the importing cluster: pass --importer or --into",
+        )?;
+        ensure!(*importer != exporter.name, "a cluster cannot be linked to itself");
+        let cluster = &exporter.cluster;
+        reader::rehearse(cluster, importer).await?;
+        let grant =
+            cluster.all::<ClusterGrant>().get_opt(importer.as_str()).await?.map(|g| json!(g));
+        let kubeconfig =
+            reader::create(cluster, importer, grant.as_ref(), &api_server, self.patience).await?;
+        output::warning("this output holds a token: hand it over as you would a password");
+        yaml::print(&[reader::kubeconfig_secret(&exporter.name, &kubeconfig), link.wanted])
+    }
+
+    async fn apply(&self, exporter: &Exporter, importer: &Member) -> anyhow::Result<()> {
+        let (there, here) = (&exporter.cluster, &importer.cluster);
+        let (link, api_server) = self.draft(exporter, Some(importer)).await?;
+        link.rehearse(here).await?;
+        if api_server.is_some() {
+            reader::rehearse(there, importer.name()).await?;
+            objects::rehearse(here, &reader::kubeconfig_secret(&exporter.name, "")).await?;
+        }
+
+        let mut grant = None;
+        if let Some(member) = &exporter.member {
+            let change = self.grant.change(importer, Some(there), self.patience).await?;
+            allow::show_shared(member, &change).await?;
+            grant = Some(change.apply(there).await?);
+        }
+        if let Some(api_server) = api_server {
+            let kubeconfig =
+                reader::create(there, importer.name(), grant.as_ref(), &api_server, self.patience)
+                    .await?;
+            // The Secret comes before the link that needs it, and is then handed to that link.
+            let mut secret = reader::kubeconfig_secret(&exporter.name, &kubeconfig);
+            objects::apply(here, &secret).await?;
+            peer::own(&mut secret, &link.apply(here).await?);
+            objects::apply(here, &secret).await?;
+        } else {
+            link.apply(here).await?;
+            if self.discovery == Some(Discovery::Gateway) {
+                objects::delete(here, &reader::kubeconfig_secret(&exporter.name, "")).await?;
+                for object in reader::account(importer.name()) {
+                    objects::delete(there, &object).await?;
+                }
+            }
+        }
+        if self.no_wait {
+            Ok(())
+        } else {
+            self.wait_until_connected(importer, &exporter.name).await
+        }
+    }
+
+    /// The link as it will be and, if it needs a kubeconfig of ours, the API server's address.
+    async fn draft(
+        &self,
+        exporter: &Exporter,
+        importer: Option<&Member>,
+    ) -> anyhow::Result<(Change, Option<String>)> {
+        let here = importer.map(|importer| &importer.cluster);
+        let mut link = Change::start::<ClusterLink>(&exporter.name, here).await?;
+        link.set(self.fields.given())?;
+        link.set(exporter.fields.clone())?;
+
+        let secret = reader::kubeconfig_secret(&exporter.name, "");
+        let secret = objects::name(&secret);
+        let mut api_server = None;
+        if self.reads_api(exporter, link.field("kubeconfigSecret") == secret)? {
+            link.set(json!({"kubeconfigSecret": secret, "clusterDomain": exporter.domain}))?;
+            api_server = self.api_server_address.clone();
+            if let (None, Some(here)) = (&api_server, here) {
+                api_server = reader::earlier_address(here, &exporter.name).await?;
+            }
+            if api_server.is_none() {
+                api_server = Some(reader::default_address(&exporter.cluster)?);
+            }
+        } else if self.discovery == Some(Discovery::Gateway) {
+            link.set(json!({"kubeconfigSecret": "", "clusterDomain": ""}))?;
+        }
+
+        self.choose_addresses(exporter, &mut link).await?;
+        if let Some(member) = &exporter.member {
+            link.pin(member.roots(self.patience).await?)?;
+        }
+        Ok((link, api_server))
+    }
+
+    fn reads_api(&self, exporter: &Exporter, did_before: bool) -> anyhow::Result<bool> {
+        let only_way = exporter.member.is_none();
+        let reads = self.discovery.map_or(did_before || only_way, |d| d == Discovery::Api);
+        ensure!(reads || !only_way, "only farside's own gateway offers --discovery gateway");
+        ensure!(
+            reads || self.api_server_address.is_none() && self.importer.is_none(),
+            "--api-server-address and --importer need --discovery api"
+        );
+        Ok(reads)
+    }
+
+    async fn choose_addresses(&self, exporter: &Exporter, link: &mut Change) -> anyhow::Result<()> {
+        let earlier: Vec<String> =
+            serde_json::from_value(link.field("gatewayAddresses").clone()).unwrap_or_default();
+        let found_earlier =
+            link.wanted.pointer("/metadata/annotations").map(|a| &a[FOUND_ADDRESSES]);
+        let were_found = found_earlier.is_some_and(|found| *found == earlier.join(","));
+        let kept = (!were_found).then_some(earlier);
+        let (addresses, source) = match self.fields.addresses().or(kept).filter(|a| !a.is_empty()) {
+            Some(chosen) => {
+                let annotations = link.wanted.pointer_mut("/metadata/annotations");
+                annotations.and_then(|all| all.as_object_mut()?.remove(FOUND_ADDRESSES));
+                (chosen, " (as chosen; --gateway-addresses \"\" looks it up)")
+            }
+            None => {
+                let found = exporter.addresses(self.patience).await?;
+                link.wanted["metadata"]["annotations"][FOUND_ADDRESSES] = found.join(",").into();
+                (found, "")
+            }
+        };
+        let shown = addresses.join(", ");
+        output::done(format_args!("the gateway of {} is at {shown}{source}", exporter.name));
+        link.set(json!({"gatewayAddresses": addresses}))
+    }
+
+    async fn wait_until_connected(
+        &self,
+        importer: &Member,
+        peer: &ClusterName,
+    ) -> anyhow::Result<()> {
+        let connected = async || {
+            let link = importer.cluster.all::<ClusterLink>().get(peer.as_str()).await?;
+            let condition = link.status.as_ref().and_then(|status| status.condition(CONNECTED));
+            Ok(match condition.filter(|c| c.observed_generation >= link.metadata.generation) {
+                Some(condition) if condition.status == "True" => Progress::Done(()),
+                Some(condition) => Progress::Pending(condition.message.clone()),
+                None => Progress::Pending("its controller has not reported on the link".into()),
+            })
+        };
+        let what = format!("{} to connect to {peer}", importer.name());
+        let outcome = self.patience.wait_for(&what, connected).await;
+        outcome.context("the link is in place but not connected")?;
+        output::done(format_args!("{} is connected to {peer}", importer.name()));
+        Ok(())
+    }
+}

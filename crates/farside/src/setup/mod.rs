@@ -1,0 +1,15 @@
+//! The commands that change clusters. Each checks all that it can before its first write.
+
+pub mod address;
+pub mod allow;
+mod flags;
+pub mod install;
+pub mod link;
+mod objects;
+mod peer;
+mod reader;
+pub mod remove;
+mod schema;
+pub mod uninstall;
+mod wait;
+mod yaml;

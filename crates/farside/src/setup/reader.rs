@@ -1,0 +1,142 @@
+//! The read-only account with which a peer reads this cluster's API, and the peer's kubeconfig.
+//!
+//! Its token is a Secret's, not a requested one: that does not expire, and deleting it revokes it.
+
+use anyhow::{Context, ensure};
+use base64::prelude::{BASE64_STANDARD, Engine};
+use farside_model::{ClusterName, keys};
+use k8s_openapi::api::core::v1::Secret;
+use rustls::pki_types::CertificateDer;
+use serde_json::{Value, json};
+
+use super::flags::{self, Parsed};
+use super::install::{manifests, rbac};
+use super::wait::{Patience, Progress};
+use super::{objects, peer};
+use crate::cluster::Cluster;
+use crate::output;
+
+/// What the exporter holds for `importer`. The token's Secret comes last, as it needs its account.
+pub fn account(importer: &ClusterName) -> Vec<Value> {
+    let name = account_name(importer);
+    let token = json!({
+        "metadata": {"annotations": {"kubernetes.io/service-account.name": name}},
+        "type": "kubernetes.io/service-account-token",
+    });
+    let mut all = rbac::reader(&name, importer.as_str());
+    all.push(objects::new("v1", "Secret", &name, token));
+    all
+}
+
+fn account_name(importer: &ClusterName) -> String {
+    format!("farside-reader-{importer}")
+}
+
+/// What the importer holds for `exporter`.
+pub fn kubeconfig_secret(exporter: &ClusterName, kubeconfig: &str) -> Value {
+    let data = json!({keys::KUBECONFIG_KEY: BASE64_STANDARD.encode(kubeconfig)});
+    objects::new("v1", "Secret", &format!("farside-kubeconfig-{exporter}"), json!({"data": data}))
+}
+
+pub async fn rehearse(exporter: &Cluster, importer: &ClusterName) -> anyhow::Result<()> {
+    let has_namespace = objects::find(exporter, &manifests::namespace()).await?.is_some();
+    for object in account(importer) {
+        if has_namespace || object["metadata"]["namespace"].is_null() {
+            objects::rehearse(exporter, &object).await?;
+        }
+    }
+    Ok(())
+}
+
+/// Makes the account, which goes when `grant` does, and gives a kubeconfig for it.
+pub async fn create(
+    exporter: &Cluster,
+    importer: &ClusterName,
+    grant: Option<&Value>,
+    server: &str,
+    patience: Patience,
+) -> anyhow::Result<String> {
+    // A cluster that runs only Linkerd has none.
+    if objects::find(exporter, &manifests::namespace()).await?.is_none() {
+        objects::apply(exporter, &manifests::namespace()).await?;
+    }
+    for mut object in account(importer) {
+        grant.inspect(|grant| peer::own(&mut object, grant));
+        objects::apply(exporter, &object).await?;
+    }
+    let name = account_name(importer);
+    let issued = async || {
+        let mut data = exporter.own::<Secret>().get(&name).await?.data.unwrap_or_default();
+        Ok(match data.remove("token") {
+            Some(token) => Progress::Done((token.0, data.remove("ca.crt").unwrap_or_default().0)),
+            None => Progress::Pending("Kubernetes has not filled in its Secret".into()),
+        })
+    };
+    let (token, mut roots) = patience.wait_for(&format!("the token of {name}"), issued).await?;
+    output::done(format_args!("the read-only account {name} is ready in {exporter}"));
+
+    // The outside address may be served under another CA than the one that pods see.
+    let outside = exporter.config.root_cert.iter().flatten();
+    roots.extend(outside.flat_map(|der| pem(&CertificateDer::from_slice(der)).into_bytes()));
+    ensure!(!roots.is_empty(), "{exporter} does not tell its API server's CA");
+    let cluster = objects::without_nulls(json!({
+        "server": server,
+        "certificate-authority-data": BASE64_STANDARD.encode(roots),
+        "tls-server-name": exporter.config.tls_server_name.as_ref().filter(|_| server == address_of(exporter)),
+    }));
+    let token = String::from_utf8(token).context("the account's token is not text")?;
+    Ok(serde_saphyr::to_string(&json!({
+        "apiVersion": "v1",
+        "kind": "Config",
+        "clusters": [{"name": "peer", "cluster": cluster}],
+        "users": [{"name": name, "user": {"token": token}}],
+        "contexts": [{"name": "peer", "context": {"cluster": "peer", "user": name}}],
+        "current-context": "peer",
+    }))?)
+}
+
+fn pem(der: &[u8]) -> String {
+    let lines: Vec<String> = der.chunks(48).map(|line| BASE64_STANDARD.encode(line)).collect();
+    format!("\n-----BEGIN CERTIFICATE-----\n{}\n-----END CERTIFICATE-----\n", lines.join("\n"))
+}
+
+/// The address in the kubeconfig that the importer holds for `exporter` already.
+pub async fn earlier_address(
+    importer: &Cluster,
+    exporter: &ClusterName,
+) -> anyhow::Result<Option<String>> {
+    let secret = objects::find(importer, &kubeconfig_secret(exporter, "")).await?;
+    let read = || {
+        let encoded = secret.as_ref()?.data["data"][keys::KUBECONFIG_KEY].as_str()?;
+        let config: Value =
+            serde_saphyr::from_slice(&BASE64_STANDARD.decode(encoded).ok()?).ok()?;
+        Some(config["clusters"][0]["cluster"]["server"].as_str()?.to_owned())
+    };
+    Ok(read())
+}
+
+/// The address that this command itself uses, if another cluster's pods can use it too.
+pub fn default_address(exporter: &Cluster) -> anyhow::Result<String> {
+    let address = address_of(exporter);
+    let host = exporter.config.cluster_url.host().unwrap_or_default().trim_matches(['[', ']']);
+    let local =
+        host.parse().is_ok_and(|ip: std::net::IpAddr| ip.is_loopback() || ip.is_unspecified());
+    ensure!(
+        !local && host != "localhost" && parse_address(&address).is_ok(),
+        "another cluster cannot reach the API server of {exporter} at {address}; pass --api-server-address"
+    );
+    Ok(address)
+}
+
+fn address_of(cluster: &Cluster) -> String {
+    cluster.config.cluster_url.to_string().trim_end_matches('/').to_owned()
+}
+
+pub fn parse_address(text: &str) -> Parsed<String> {
+    let url = text.parse::<http::Uri>().ok().filter(|url| url.scheme_str() == Some("https"));
+    flags::checked(
+        text.trim_end_matches('/'),
+        url.is_some(),
+        "a URL such as https://192.0.2.1:6443",
+    )
+}

@@ -1,0 +1,148 @@
+//! `farside uninstall`. It also clears up after `helm uninstall`, and after a run of its own that
+//! was cut short.
+
+use std::fmt::Debug;
+
+use anyhow::{Context, ensure};
+use clap::Args;
+use farside_model::{ClusterGrant, ClusterLink, keys};
+use futures::{StreamExt, TryStreamExt};
+use k8s_openapi::NamespaceResourceScope;
+use k8s_openapi::api::apps::v1::{Deployment, ReplicaSet};
+use k8s_openapi::api::core::v1::{Endpoints, Pod, Service};
+use k8s_openapi::api::discovery::v1::EndpointSlice;
+use k8s_openapi::api::rbac::v1::ClusterRole;
+use kube::api::{DeleteParams, ListParams};
+use kube::{Resource, ResourceExt};
+use serde::de::DeserializeOwned;
+use serde_json::{Value, json};
+
+use super::install::manifests;
+use super::objects::{self, RBAC};
+use super::remove::{self, Consent};
+use super::wait::{Patience, Progress};
+use crate::cluster::{Cluster, ClusterArgs};
+use crate::output;
+
+const CONCURRENT_DELETES: usize = 16;
+
+/// Remove farside from a cluster, with its CA, its grants and its whole namespace
+#[derive(Args)]
+#[command(after_help = "Example:\n  farside uninstall --context east")]
+pub struct Uninstall {
+    /// Go ahead although links exist, and remove them and their mirrors too
+    #[arg(long)]
+    force: bool,
+    #[command(flatten)]
+    consent: Consent,
+    #[command(flatten)]
+    patience: Patience,
+}
+
+impl Uninstall {
+    pub async fn run(self, access: &ClusterArgs) -> anyhow::Result<()> {
+        let cluster = access.connect().await?;
+        let parts = present_parts(&cluster).await?;
+        ensure!(!parts.is_empty(), "farside is not installed in {cluster}");
+        let links = remove::names::<ClusterLink>(&cluster).await?;
+        ensure!(
+            links.is_empty() || self.force,
+            "{cluster} still has links to {}: remove each with `farside unlink`, or pass --force",
+            links.join(", ")
+        );
+        let grants = remove::names::<ClusterGrant>(&cluster).await?;
+        if !grants.is_empty() {
+            output::warning(format_args!("{} will lose access to {cluster}", grants.join(", ")));
+        }
+        self.consent
+            .ask(format!("Remove farside from {cluster}, with its CA and its namespace?"))?;
+
+        // A controller that still ran would put mirrors back.
+        self.patience
+            .wait_for("farside's pods to stop", async || stop_pods(&cluster).await)
+            .await?;
+        let mirrors = format!("{}={}", keys::MANAGED_BY, keys::MANAGER);
+        let slices = format!("{}={}", keys::SLICE_MANAGED_BY, keys::SLICE_MANAGER);
+        let count = delete_everywhere::<Service>(&cluster, &mirrors).await?;
+        delete_everywhere::<Endpoints>(&cluster, &mirrors).await?;
+        delete_everywhere::<EndpointSlice>(&cluster, &slices).await?;
+        for part in &parts {
+            objects::delete(&cluster, part).await?;
+        }
+        let gone = async || {
+            Ok(match present_parts(&cluster).await?.first() {
+                Some(part) => Progress::Pending(format!("{} is still there", objects::title(part))),
+                None => Progress::Done(()),
+            })
+        };
+        self.patience.wait_for("Kubernetes to finish deleting", gone).await?;
+        output::done(format_args!("removed farside and {count} mirrors from {cluster}"));
+        Ok(())
+    }
+}
+
+/// farside's cluster-scoped objects; all else is inside them. Roles include the readers'.
+async fn present_parts(cluster: &Cluster) -> anyhow::Result<Vec<Value>> {
+    let ours = ListParams::default().labels(&format!("{}=farside", keys::APP_NAME));
+    let roles = cluster.all::<ClusterRole>().list_metadata(&ours).await;
+    let roles = roles.with_context(|| format!("cannot list the ClusterRoles in {cluster}"))?;
+    let readers =
+        roles.iter().map(ResourceExt::name_any).filter(|n| n.starts_with("farside-reader-"));
+    let mut parts = Vec::from(manifests::crds());
+    for name in readers.chain([keys::CONTROLLER.into(), keys::GATEWAY.into()]) {
+        let kinds = ["ClusterRoleBinding", "ClusterRole"];
+        parts.extend(kinds.map(|kind| objects::new(RBAC, kind, &name, json!({}))));
+    }
+    let mut present = Vec::new();
+    for part in parts {
+        if objects::find(cluster, &part).await?.is_some() {
+            present.push(part);
+        }
+    }
+    // A namespace that merely has our name is somebody else's.
+    let namespace = objects::find(cluster, &manifests::namespace()).await?;
+    let labelled = |labels: &std::collections::BTreeMap<String, String>| {
+        labels.get(keys::APP_NAME).is_some_and(|name| name == "farside")
+    };
+    if namespace.is_some_and(|namespace| {
+        labelled(namespace.labels())
+            || !present.is_empty()
+            || namespace.metadata.deletion_timestamp.is_some()
+    }) {
+        present.push(manifests::namespace());
+    }
+    Ok(present)
+}
+
+/// A gateway would wait out its grace period for a controller that is gone, so it gets none.
+async fn stop_pods(cluster: &Cluster) -> anyhow::Result<Progress<()>> {
+    let ours = ListParams::default().labels(&format!("{}=farside", keys::APP_NAME));
+    let now = DeleteParams::background().grace_period(1);
+    cluster.own::<Deployment>().delete_collection(&now, &ours).await?;
+    cluster.own::<ReplicaSet>().delete_collection(&now, &ours).await?;
+    cluster.own::<Pod>().delete_collection(&now, &ours).await?;
+    Ok(match cluster.own::<Pod>().list_metadata(&ours).await?.items.len() {
+        0 => Progress::Done(()),
+        left => Progress::Pending(format!("{left} are left")),
+    })
+}
+
+/// Does not rely on owners: a mirror whose link was deleted with `--cascade=orphan` has none.
+async fn delete_everywhere<K>(cluster: &Cluster, selector: &str) -> anyhow::Result<usize>
+where
+    K: Resource<DynamicType = (), Scope = NamespaceResourceScope>
+        + Clone
+        + DeserializeOwned
+        + Debug,
+{
+    let found = cluster.all::<K>().list_metadata(&ListParams::default().labels(selector)).await;
+    let found = found.with_context(|| format!("cannot list {} in {cluster}", K::plural(&())))?;
+    let deletions = found.iter().map(async |found| {
+        let metadata = json!({"name": found.name_any(), "namespace": found.namespace()});
+        let object =
+            json!({"apiVersion": K::api_version(&()), "kind": K::kind(&()), "metadata": metadata});
+        objects::delete(cluster, &object).await
+    });
+    let deleted = futures::stream::iter(deletions).buffer_unordered(CONCURRENT_DELETES);
+    Ok(deleted.try_collect::<Vec<_>>().await?.len())
+}
