@@ -1,0 +1,92 @@
+//! The importer's side: keeps tunnels to one peer, and puts each connection on one of them.
+
+mod addresses;
+mod catalog;
+mod dial;
+mod keeper;
+mod pool;
+
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::time::Duration;
+
+pub use catalog::CatalogStream;
+use pool::Pool;
+use tokio::net::TcpStream;
+use tokio::sync::watch;
+use tokio_util::task::AbortOnDropHandle;
+
+use crate::certs::{Credentials, TrustRoots};
+use crate::connection::Connection;
+use crate::mux::Open;
+use crate::{Budget, Destination, Ending, Local, Observer, Refusal, Target};
+
+#[derive(Clone, PartialEq)]
+pub struct ClientConfig {
+    /// The peer's cluster name.
+    pub peer: String,
+    /// Each as `host:port`.
+    pub addresses: Vec<String>,
+    pub roots: TrustRoots,
+    pub credentials: Credentials,
+}
+
+/// The tunnels to one peer. Dropping it resets their connections.
+pub struct Client {
+    pool: Arc<Pool>,
+    config: watch::Sender<ClientConfig>,
+    _keeper: AbortOnDropHandle<()>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Connected {
+    /// Those that take new connections.
+    pub tunnels: usize,
+    /// Of one of them.
+    pub address: SocketAddr,
+    pub round_trip: Duration,
+}
+
+impl Client {
+    /// Starts dialling, on the current runtime and with tunnels enough for its threads.
+    pub fn start(config: ClientConfig, budget: &Budget) -> Self {
+        let pool = Arc::new(Pool::new(budget.account(&config.peer)));
+        let (config, changes) = watch::channel(config);
+        let keeper = tokio::spawn(keeper::keep(pool.clone(), changes));
+        Self { pool, config, _keeper: AbortOnDropHandle::new(keeper) }
+    }
+
+    /// Established connections carry on.
+    pub fn update(&self, config: ClientConfig) {
+        self.config.send_if_modified(|current| std::mem::replace(current, config) != *current);
+    }
+
+    /// Takes over an accepted socket. A refusal resets it.
+    pub fn forward(&self, socket: TcpStream, to: &Destination, observer: Box<dyn Observer>) {
+        let connection = Connection::new(Local::Tcp(socket), observer);
+        match Target::Connect(to.clone()).encode() {
+            Ok(target) => self.pool.dispatch(Open::new(connection, target, &self.pool.account)),
+            Err(why) => connection.end(Ending::Refused(why)),
+        }
+    }
+
+    /// Has the peer connect and hang up. Returns its name for the pod that answered.
+    pub async fn probe(&self, to: &Destination) -> Result<String, Refusal> {
+        let connection = Connection::new(Local::Pipe(tokio::io::duplex(1).0), Box::new(()));
+        let mut open =
+            Open::new(connection, Target::Probe(to.clone()).encode()?, &self.pool.account);
+        let answer = open.answer();
+        self.pool.dispatch(open);
+        answer.await
+    }
+
+    pub fn status(&self) -> Result<Connected, Refusal> {
+        self.pool.status()
+    }
+}
+
+impl Drop for Client {
+    fn drop(&mut self) {
+        self.pool.close();
+    }
+}

@@ -1,0 +1,211 @@
+//! The local end of a stream: its socket, and whoever watches it.
+
+use std::io::{self, IoSlice, IoSliceMut, Read};
+use std::pin::Pin;
+use std::task::{Context, Poll, ready};
+use std::time::Duration;
+
+use futures::future::BoxFuture;
+use socket2::{SockRef, TcpKeepalive};
+use tokio::io::{AsyncRead, AsyncWrite, DuplexStream, Interest, ReadBuf};
+use tokio::net::TcpStream;
+
+use crate::{Caller, Refusal};
+
+/// Finds a dead end within a minute, and comes well before any middlebox forgets an idle flow.
+const KEEPALIVE: TcpKeepalive = TcpKeepalive::new()
+    .with_time(Duration::from_secs(15))
+    .with_interval(Duration::from_secs(15))
+    .with_retries(3);
+
+/// Without a limit the kernel takes megabytes for a reader that has stalled. They count against
+/// the pod's memory, and would pass for a fast reader that deserves a larger window.
+const UNSENT_LIMIT: u32 = 128 << 10;
+
+pub enum Local {
+    Tcp(TcpStream),
+    /// For a stream that this process serves itself.
+    Pipe(DuplexStream),
+}
+
+/// Follows one connection. It is called on the tunnel's task, so it must be quick.
+pub trait Observer: Send + 'static {
+    /// The exporter has accepted the connection.
+    fn opened(&mut self) {}
+
+    /// Bytes went from the local socket into the tunnel.
+    fn sent(&mut self, _bytes: usize) {}
+
+    /// Bytes went from the tunnel into the local socket.
+    fn received(&mut self, _bytes: usize) {}
+
+    /// Asked twice a second. `true` resets the connection.
+    fn is_withdrawn(&mut self) -> bool {
+        false
+    }
+
+    /// Asked if the exporter refuses a connection because it came without a caller. If the future
+    /// finds one, the connection is offered again.
+    fn find_caller(&mut self) -> Option<BoxFuture<'static, Option<Caller>>> {
+        None
+    }
+
+    /// Called exactly once.
+    fn ended(&mut self, _ending: &Ending) {}
+}
+
+impl Observer for () {}
+
+/// All but the first leave the local socket with a reset.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Ending {
+    Closed,
+    Reset,
+    Refused(Refusal),
+    Withdrawn,
+    /// Its unread bytes did not fit the budget.
+    OverBudget,
+    TunnelLost,
+}
+
+impl Ending {
+    pub fn as_str(&self) -> &'static str {
+        match self {
+            Self::Closed => "Closed",
+            Self::Reset => "Reset",
+            Self::Refused(_) => "Refused",
+            Self::Withdrawn => "Withdrawn",
+            Self::OverBudget => "OverBudget",
+            Self::TunnelLost => "TunnelLost",
+        }
+    }
+}
+
+/// What one read brought.
+pub(crate) struct Filled {
+    pub bytes: usize,
+    /// The socket may hold more, so no wake-up is owed.
+    pub more: bool,
+}
+
+pub(crate) struct Connection {
+    local: Local,
+    pub observer: Box<dyn Observer>,
+    ending: Ending,
+    settled: bool,
+}
+
+impl Connection {
+    pub fn new(local: Local, observer: Box<dyn Observer>) -> Self {
+        if let Local::Tcp(socket) = &local {
+            // These fail only on a dead socket, which the first read reports.
+            let _ = socket.set_nodelay(true);
+            // From here on even a killed process resets it: a cut transfer must not look complete.
+            let _ = socket.set_zero_linger();
+        }
+        Self { local, observer, ending: Ending::TunnelLost, settled: false }
+    }
+
+    pub fn end(mut self, ending: Ending) {
+        if let (Ending::Closed, Local::Tcp(socket)) = (&ending, &self.local) {
+            let _ = SockRef::from(socket).set_linger(None);
+        }
+        self.ending = ending;
+    }
+
+    /// Sets the options that a short, small connection does not need.
+    pub fn settle(&mut self) {
+        if let (false, Local::Tcp(socket)) = (self.settled, &self.local) {
+            let _ = SockRef::from(socket).set_tcp_keepalive(&KEEPALIVE);
+            let _ = SockRef::from(socket).set_tcp_notsent_lowat(UNSENT_LIMIT);
+        }
+        self.settled = true;
+    }
+
+    /// Whether a socket that is not being read has been reset or has timed out.
+    pub fn has_failed(&self) -> bool {
+        matches!(&self.local, Local::Tcp(socket) if !matches!(socket.take_error(), Ok(None)))
+    }
+
+    /// Reads without waiting for the reactor to say that there is something.
+    pub fn read_now(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        match &self.local {
+            Local::Tcp(socket) => (&*SockRef::from(socket)).read(buffer),
+            Local::Pipe(_) => Err(io::ErrorKind::WouldBlock.into()),
+        }
+    }
+
+    pub fn poll_read(
+        &mut self,
+        cx: &mut Context<'_>,
+        slots: &mut [IoSliceMut<'_>],
+    ) -> Poll<io::Result<Filled>> {
+        match (&mut self.local, slots) {
+            (Local::Tcp(socket), slots) => poll_read_socket(socket, cx, slots),
+            (Local::Pipe(pipe), slots) => {
+                let mut buffer =
+                    ReadBuf::new(slots.first_mut().map_or(&mut [], |slot| &mut **slot));
+                ready!(Pin::new(pipe).poll_read(cx, &mut buffer))?;
+                Poll::Ready(Ok(Filled { bytes: buffer.filled().len(), more: true }))
+            }
+        }
+    }
+
+    pub fn poll_write(
+        &mut self,
+        cx: &mut Context<'_>,
+        parts: &[IoSlice<'_>],
+    ) -> Poll<io::Result<usize>> {
+        let written = ready!(match (&mut self.local, parts) {
+            (Local::Tcp(socket), [only]) => Pin::new(socket).poll_write(cx, only),
+            (Local::Tcp(socket), parts) => Pin::new(socket).poll_write_vectored(cx, parts),
+            (Local::Pipe(pipe), parts) => Pin::new(pipe).poll_write_vectored(cx, parts),
+        })?;
+        self.observer.received(written);
+        Poll::Ready(Ok(written))
+    }
+
+    /// Closes our sending half. A failure shows in the next read or [`Self::has_failed`].
+    pub fn shut_down(&mut self, cx: &mut Context<'_>) {
+        let _ = match &mut self.local {
+            Local::Tcp(socket) => Pin::new(socket).poll_shutdown(cx),
+            Local::Pipe(pipe) => Pin::new(pipe).poll_shutdown(cx),
+        };
+    }
+}
+
+impl Drop for Connection {
+    fn drop(&mut self) {
+        self.observer.ended(&self.ending);
+    }
+}
+
+/// One read. A short one has emptied the socket, so no second call is spent on finding that out.
+pub(crate) fn poll_read_socket(
+    socket: &TcpStream,
+    cx: &mut Context<'_>,
+    slots: &mut [IoSliceMut<'_>],
+) -> Poll<io::Result<Filled>> {
+    let room: usize = slots.iter().map(|slot| slot.len()).sum();
+    loop {
+        ready!(socket.poll_read_ready(cx))?;
+        let mut short = None;
+        let result = socket.try_io(Interest::READABLE, || {
+            let bytes = match &mut *slots {
+                [only] => (&*SockRef::from(socket)).read(only)?,
+                slots => rustix::io::readv(socket, slots)?,
+            };
+            if bytes == 0 || bytes == room {
+                return Ok(bytes);
+            }
+            short = Some(bytes);
+            Err(io::ErrorKind::WouldBlock.into())
+        });
+        return Poll::Ready(match (short, result) {
+            (Some(bytes), _) => Ok(Filled { bytes, more: socket.poll_read_ready(cx).is_ready() }),
+            (None, Ok(bytes)) => Ok(Filled { bytes, more: true }),
+            (None, Err(error)) if error.kind() == io::ErrorKind::WouldBlock => continue,
+            (None, Err(error)) => Err(error),
+        });
+    }
+}

@@ -1,0 +1,134 @@
+//! The limit on buffered bytes, for the process and for each peer.
+//!
+//! Windows may grow on the first half of a limit, and have their initial size on the next quarter.
+//! The last quarter is for what is not reserved: new streams, and the smallest windows.
+
+use std::collections::HashMap;
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, Weak};
+
+use parking_lot::Mutex;
+
+/// Bounds the bytes that wait for slow readers. One peer can use half of it.
+#[derive(Clone)]
+pub struct Budget {
+    total: Arc<Meter>,
+    accounts: Arc<Mutex<HashMap<String, Weak<Account>>>>,
+}
+
+/// One peer's share, for both directions of its link.
+pub(crate) struct Account {
+    own: Meter,
+    total: Arc<Meter>,
+}
+
+#[derive(Default)]
+struct Meter {
+    limit: usize,
+    reserved: AtomicUsize,
+    buffered: AtomicUsize,
+}
+
+impl Budget {
+    pub fn new(bytes: usize) -> Self {
+        let total = Arc::new(Meter { limit: bytes, ..Meter::default() });
+        Self { total, accounts: Arc::default() }
+    }
+
+    /// The bytes that are waiting now.
+    pub fn buffered(&self) -> usize {
+        self.total.buffered.load(Relaxed)
+    }
+
+    pub(crate) fn account(&self, peer: &str) -> Arc<Account> {
+        let mut accounts = self.accounts.lock();
+        accounts.retain(|_, account| account.strong_count() > 0);
+        accounts.get(peer).and_then(Weak::upgrade).unwrap_or_else(|| {
+            let own = Meter { limit: self.total.limit / 2, ..Meter::default() };
+            let account = Arc::new(Account { own, total: self.total.clone() });
+            accounts.insert(peer.to_owned(), Arc::downgrade(&account));
+            account
+        })
+    }
+}
+
+impl Account {
+    /// Reserves up to `wanted` for a window of the initial size, and says how much.
+    pub fn reserve_base(&self, wanted: usize) -> usize {
+        self.reserve(wanted.min(self.room_below(6)))
+    }
+
+    /// Likewise for a larger window. It gets half of what is left, so that later ones get some.
+    pub fn reserve_growth(&self, wanted: usize) -> usize {
+        self.reserve(wanted.min(self.room_below(4) / 2))
+    }
+
+    /// Whether large windows should make way for new streams.
+    pub fn is_crowded(&self) -> bool {
+        self.room_below(5) == 0
+    }
+
+    pub fn release(&self, bytes: usize) {
+        for meter in self.meters() {
+            meter.reserved.fetch_sub(bytes, Relaxed);
+        }
+    }
+
+    /// Counts bytes as held, unless that would pass a limit.
+    pub fn hold(&self, bytes: usize) -> bool {
+        let fits = self.meters().map(|m| m.buffered.fetch_add(bytes, Relaxed) + bytes <= m.limit);
+        if fits.contains(&false) {
+            self.let_go(bytes);
+            return false;
+        }
+        true
+    }
+
+    pub fn let_go(&self, bytes: usize) {
+        for meter in self.meters() {
+            meter.buffered.fetch_sub(bytes, Relaxed);
+        }
+    }
+
+    /// Whether there is room for bytes that could as well stay in their socket.
+    pub fn has_room_to_spare(&self) -> bool {
+        self.meters().iter().all(|meter| meter.buffered.load(Relaxed) < meter.limit / 2)
+    }
+
+    #[cfg(test)]
+    pub fn reserved(&self) -> usize {
+        self.own.reserved.load(Relaxed)
+    }
+
+    fn reserve(&self, bytes: usize) -> usize {
+        for meter in self.meters() {
+            meter.reserved.fetch_add(bytes, Relaxed);
+        }
+        bytes
+    }
+
+    fn room_below(&self, eighths: usize) -> usize {
+        let room = |m: &Meter| (m.limit / 8 * eighths).saturating_sub(m.reserved.load(Relaxed));
+        room(&self.own).min(room(&self.total))
+    }
+
+    fn meters(&self) -> [&Meter; 2] {
+        [&self.own, &self.total]
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_peer_holds_at_most_half_and_all_together_at_most_the_whole() {
+        let budget = Budget::new(1000);
+        let [east, west, north] = ["east", "west", "north"].map(|peer| budget.account(peer));
+        assert!(east.hold(500) && !budget.account("east").hold(1));
+        assert!(west.hold(400) && !north.hold(101) && north.hold(100));
+        east.let_go(500);
+        assert_eq!(budget.buffered(), 500);
+    }
+}

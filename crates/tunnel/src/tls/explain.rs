@@ -1,0 +1,102 @@
+//! TLS failures, in an operator's words.
+
+use rustls::{AlertDescription, CertificateError, Error};
+
+use super::Failure;
+use crate::refusal::printable;
+use crate::{Reason, Refusal};
+
+const NOT_A_GATEWAY: &str =
+    "what answers there does not speak farside/1; check the link's gateway addresses";
+
+/// Why we could not shake hands with the gateway of `peer`.
+pub fn explain_server_fault(failure: &Failure, peer: &str) -> Refusal {
+    let error = match failure {
+        Failure::Io(error) => {
+            let message = format!("the connection ended during the TLS handshake: {error}");
+            return Refusal::new(Reason::Unreachable, message);
+        }
+        Failure::Tls(Error::AlertReceived(alert)) => return explain_alert(*alert),
+        Failure::Tls(Error::InvalidCertificate(error)) => error,
+        Failure::Tls(error) => {
+            return Refusal::new(Reason::ProtocolError, format!("{NOT_A_GATEWAY} ({error})"));
+        }
+    };
+    let reason = reason_of(error);
+    let fault = match reason {
+        Reason::UnknownCa => "is not signed by the link's trust roots; run `farside link` again",
+        Reason::WrongName => "names another cluster; check the link's name and gateway addresses",
+        Reason::Expired => "has expired or is not yet valid; check its controller and both clocks",
+        _ => &printable(&format!("cannot be used: {error}")),
+    };
+    Refusal::new(reason, format!("the certificate shown for {peer} {fault}"))
+}
+
+/// Why we turned away a client whose certificate, if it got that far, named `claimed`.
+pub fn explain_client_fault(failure: &Failure, claimed: Option<&str>) -> Refusal {
+    let client = claimed.unwrap_or("the client");
+    let error = match failure {
+        Failure::Tls(Error::InvalidCertificate(error)) => error,
+        Failure::Tls(Error::NoCertificatesPresented) => {
+            return Refusal::new(Reason::NoCertificate, "the client showed no certificate");
+        }
+        Failure::Tls(Error::AlertReceived(alert)) => {
+            let message = format!("the client does not accept our certificate ({alert:?})");
+            return Refusal::new(Reason::RefusedByPeer, message);
+        }
+        _ => {
+            let message = printable(&format!("the TLS handshake failed: {failure}"));
+            return Refusal::new(Reason::ProtocolError, message);
+        }
+    };
+    let reason = reason_of(error);
+    let fault = match reason {
+        Reason::NoGrant => "has no grant here; `farside allow` makes one",
+        Reason::UnknownCa => "showed a certificate that its grant's trust roots did not sign",
+        Reason::WrongName => "showed a certificate that does not name exactly one cluster",
+        Reason::Expired => "showed a certificate that has expired or is not yet valid",
+        _ => &printable(&format!("showed a certificate that cannot be used: {error}")),
+    };
+    Refusal::new(reason, format!("{client} {fault}"))
+}
+
+/// What the other side meant by an alert.
+pub fn explain_alert(alert: AlertDescription) -> Refusal {
+    use AlertDescription::*;
+    let (reason, message) = match alert {
+        CloseNotify => (Reason::Unreachable, "the peer closed the tunnel"),
+        AccessDenied => (
+            Reason::NoGrant,
+            "the peer has no grant for this cluster; apply the output of `farside allow` there",
+        ),
+        UnknownCA | DecryptError => (
+            Reason::RefusedByPeer,
+            "the peer's grant for this cluster does not trust our CA; apply the output of \
+             `farside allow` there again",
+        ),
+        CertificateExpired => (
+            Reason::RefusedByPeer,
+            "the peer finds our certificate expired or not yet valid; check this cluster's \
+             controller and both clocks",
+        ),
+        BadCertificate | UnsupportedCertificate | CertificateUnknown | CertificateRequired => {
+            (Reason::RefusedByPeer, &*format!("the peer refuses our certificate ({alert:?})"))
+        }
+        _ => (Reason::ProtocolError, &*format!("{NOT_A_GATEWAY} ({alert:?})")),
+    };
+    Refusal::new(reason, message)
+}
+
+fn reason_of(error: &CertificateError) -> Reason {
+    use CertificateError::*;
+    match error {
+        ApplicationVerificationFailure => Reason::NoGrant,
+        // A CA that was made again has the old one's name, and another key.
+        UnknownIssuer | BadSignature => Reason::UnknownCa,
+        NotValidForName | NotValidForNameContext { .. } => Reason::WrongName,
+        Expired | ExpiredContext { .. } | NotValidYet | NotValidYetContext { .. } => {
+            Reason::Expired
+        }
+        _ => Reason::BadCertificate,
+    }
+}

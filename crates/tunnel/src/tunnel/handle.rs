@@ -1,0 +1,128 @@
+//! How the rest of the process reaches a tunnel's task.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::{AtomicBool, AtomicUsize};
+use std::task::{Wake, Waker};
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use tokio::sync::watch;
+
+use crate::Refusal;
+use crate::mux::Open;
+
+#[derive(Default)]
+pub struct Handle {
+    mailbox: Mutex<Mailbox>,
+    retired: AtomicBool,
+    streams: AtomicUsize,
+    /// The latest sample.
+    pub round_trip: watch::Sender<Duration>,
+}
+
+/// What has happened since the task's last turn.
+#[derive(Default)]
+pub struct Mail {
+    /// Streams whose sockets, or dials, have something to report.
+    pub woken: Vec<u32>,
+    pub opens: Vec<Open>,
+    pub aborted: bool,
+}
+
+#[derive(Default)]
+struct Mailbox {
+    mail: Mail,
+    why_retired: Option<Refusal>,
+    /// Set while the task sleeps.
+    task: Option<Waker>,
+    news: bool,
+}
+
+struct StreamWaker {
+    stream: u32,
+    handle: Arc<Handle>,
+}
+
+impl Handle {
+    /// Gives the open back if the tunnel takes no more.
+    pub fn submit(&self, open: Open) -> Option<Open> {
+        self.post(|mailbox| {
+            if mailbox.why_retired.is_some() {
+                return Some(open);
+            }
+            self.streams.fetch_add(1, Relaxed);
+            mailbox.mail.opens.push(open);
+            None
+        })
+    }
+
+    /// Lets the tunnel finish its streams and start no others.
+    pub fn retire(&self, why: Refusal) {
+        self.post(|mailbox| {
+            mailbox.why_retired.get_or_insert(why);
+            self.retired.store(true, Release);
+        });
+    }
+
+    /// Ends the tunnel, and resets its streams.
+    pub fn abort(&self) {
+        self.post(|mailbox| mailbox.mail.aborted = true);
+    }
+
+    pub fn is_retired(&self) -> bool {
+        self.retired.load(Acquire)
+    }
+
+    pub fn why_retired(&self) -> Option<Refusal> {
+        self.mailbox.lock().why_retired.clone()
+    }
+
+    /// About how many streams it has.
+    pub fn streams(&self) -> usize {
+        self.streams.load(Relaxed)
+    }
+
+    pub fn stream_waker(self: &Arc<Self>, stream: u32) -> Waker {
+        Arc::new(StreamWaker { stream, handle: self.clone() }).into()
+    }
+
+    /// Swaps the mail for `mail`, whose lists must be empty.
+    pub fn collect(&self, mail: &mut Mail) {
+        let mut mailbox = self.mailbox.lock();
+        mailbox.news = false;
+        std::mem::swap(&mut mailbox.mail, mail);
+    }
+
+    /// Has `task` woken by the next mail. `false` if there is some already.
+    pub fn sleep(&self, task: &Waker, streams: usize) -> bool {
+        let mut mailbox = self.mailbox.lock();
+        self.streams.store(streams + mailbox.mail.opens.len(), Relaxed);
+        if !mailbox.news && mailbox.task.is_none() {
+            mailbox.task = Some(task.clone());
+        }
+        !mailbox.news
+    }
+
+    fn post<T>(&self, write: impl FnOnce(&mut Mailbox) -> T) -> T {
+        let mut mailbox = self.mailbox.lock();
+        let result = write(&mut mailbox);
+        mailbox.news = true;
+        let task = mailbox.task.take();
+        drop(mailbox);
+        if let Some(task) = task {
+            task.wake();
+        }
+        result
+    }
+}
+
+impl Wake for StreamWaker {
+    fn wake(self: Arc<Self>) {
+        self.wake_by_ref();
+    }
+
+    fn wake_by_ref(self: &Arc<Self>) {
+        self.handle.post(|mailbox| mailbox.mail.woken.push(self.stream));
+    }
+}
