@@ -12,5 +12,5 @@ mod index;
 pub mod stream;
 
 pub use export::{Denial, Export};
-pub use follow::{Scope, client_from_secret, follow_api};
+pub use follow::{Scope, client_from_secret, follow_api, follow_gateway, problem_of};
 pub use index::{Catalog, LabelFilter};

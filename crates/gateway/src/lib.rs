@@ -1,10 +1,50 @@
 //! The farside gateway: route listeners out, authorization in.
+//!
+//! One thread follows the API server and answers the admin port; others carry connections. Those
+//! read only what the first has left in memory, so traffic goes on while the API server is away.
 
+mod admin;
+mod descriptors;
+mod gateway;
+mod inbound;
+mod metrics;
 mod options;
+mod outbound;
+mod pods;
+mod shutdown;
+mod watches;
 
+use std::sync::Arc;
+
+use anyhow::Context;
+
+pub use gateway::Gateway;
 pub use options::Options;
 
 /// Serves until SIGTERM, and then drains.
 pub fn run(options: Options) -> anyhow::Result<()> {
-    anyhow::bail!("the gateway of {} cannot serve yet", options.cluster_name)
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    let served = runtime.block_on(serve(&options));
+    runtime.shutdown_background();
+    served
+}
+
+async fn serve(options: &Options) -> anyhow::Result<()> {
+    let termination = farside_runtime::termination()?;
+    let client = farside_runtime::client().await.context("no Kubernetes API server is known")?;
+    let admin_port = farside_runtime::admin::listen(options.admin_port, 128)
+        .with_context(|| format!("cannot listen on the admin port {}", options.admin_port))?;
+    let gateway = Gateway::start(options)?;
+    let progress = Arc::new(watches::Progress::default());
+    tracing::info!(cluster = %options.cluster_name, version = farside_runtime::VERSION, "starting");
+    tokio::select! {
+        never = watches::follow(&gateway, client, &options.pod_name, &progress) => match never {},
+        Err(error) = admin::serve(admin_port, Arc::clone(&gateway), Arc::clone(&progress)) => {
+            Err(error).context("the admin port failed")
+        }
+        () = async {
+            termination.await;
+            shutdown::run(&gateway, &progress, options.drain).await;
+        } => Ok(()),
+    }
 }

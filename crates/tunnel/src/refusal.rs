@@ -61,6 +61,7 @@ reasons! {
     PortNotExported,
     UnknownCaller,
     CallerNotAllowed,
+    InvalidAnnotation,
     NoSuchPod,
     NoEndpoints,
     ForbiddenEndpoint,

@@ -52,8 +52,12 @@ impl Export {
         }
     }
 
+    pub fn restricts_callers(&self) -> bool {
+        self.service.access.allow_from != AllowFrom::Anyone
+    }
+
     /// The addresses to try, in order. A hostname leads to one pod, ready or not. Without one, the
-    /// ready pods take turns as `turn` counts up.
+    /// ready pods come in a ring, and `turn` picks the first.
     pub fn addresses(
         &self,
         hostname: Option<&str>,

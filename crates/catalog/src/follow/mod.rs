@@ -1,6 +1,8 @@
 //! Following a peer's catalog, from its gateway or from its API server.
 
 mod api;
+mod explain;
+mod gateway;
 mod kubeconfig;
 
 use farside_model::{CatalogEvent, Problem};
@@ -9,6 +11,8 @@ use futures::stream::{self, BoxStream};
 use futures::{SinkExt, StreamExt};
 
 pub use self::api::{Scope, follow_api};
+pub use self::explain::problem_of;
+pub use self::gateway::follow_gateway;
 pub use self::kubeconfig::client_from_secret;
 
 /// Where a follower puts its events.

@@ -1,0 +1,163 @@
+//! Follows the catalog that a peer's gateway streams.
+
+use std::io;
+use std::time::{Duration, SystemTime};
+
+use farside_model::{CatalogEvent, ClusterLinkSpec, ClusterName, Problem};
+use farside_runtime::backoff::Backoff;
+use farside_tunnel::certs::{Credentials, TrustRoots};
+use farside_tunnel::{CatalogStream, ClientConfig, Reason, Refusal};
+use futures::stream::BoxStream;
+use tokio::io::AsyncReadExt;
+use tokio::sync::watch;
+use tokio::time::{Instant, sleep, timeout_at};
+
+use super::{Events, events_of, problem_of};
+use crate::stream::Decoder;
+
+/// When a replica stops or restarts, another has this long to answer before the link is down.
+const HANDOVER: Duration = Duration::from_secs(2);
+
+/// Never ends, and reconnects by itself. Make a new one when the link's addresses or roots change.
+pub fn follow_gateway(
+    peer: ClusterName,
+    spec: &ClusterLinkSpec,
+    credentials: watch::Receiver<Option<Credentials>>,
+) -> BoxStream<'static, CatalogEvent> {
+    let addresses = spec.gateway_addresses.clone();
+    let roots = TrustRoots::from_pem(&spec.trust_roots).map_err(|error| {
+        let message = format!("the link's trustRoots cannot be used: {}", error.cause());
+        Problem::new("InvalidTrustRoots", message, error.remedy())
+    });
+    events_of(|events| {
+        let backoff = Backoff::new(Duration::from_millis(50), Duration::from_secs(1));
+        Follower { peer, addresses, roots, credentials, events, backoff, handover: None }.run()
+    })
+}
+
+struct Follower {
+    peer: ClusterName,
+    addresses: Vec<String>,
+    roots: Result<TrustRoots, Problem>,
+    credentials: watch::Receiver<Option<Credentials>>,
+    events: Events,
+    backoff: Backoff,
+    /// Until then the link counts as up, though no stream is open.
+    handover: Option<Instant>,
+}
+
+enum End {
+    /// This replica is going, or has a new certificate to show. Another may answer at once.
+    Closed(Problem),
+    Failed(Problem),
+}
+
+impl Follower {
+    async fn run(mut self) {
+        loop {
+            let problem = match self.open().await {
+                Ok(stream) => self.read(stream).await,
+                Err(problem) => problem,
+            };
+            if self.handover.is_none_or(|until| Instant::now() >= until) {
+                self.handover = None;
+                self.events.send(CatalogEvent::Lost(problem)).await;
+            }
+            tokio::select! {
+                () = sleep(self.backoff.pause()) => {}
+                Ok(()) = self.credentials.changed() => {}
+            }
+        }
+    }
+
+    async fn open(&mut self) -> Result<CatalogStream, Problem> {
+        let config = ClientConfig {
+            peer: self.peer.to_string(),
+            addresses: self.addresses.clone(),
+            roots: self.roots.clone()?,
+            credentials: self.our_credentials()?,
+        };
+        let opening = CatalogStream::open(&config);
+        let opened = match self.handover {
+            Some(until) => timeout_at(until, opening).await.unwrap_or_else(|_| {
+                Err(Refusal::new(Reason::Unreachable, "the peer's gateway does not answer"))
+            }),
+            None => opening.await,
+        };
+        opened.map_err(|refusal| self.explain(&refusal))
+    }
+
+    fn our_credentials(&mut self) -> Result<Credentials, Problem> {
+        let remedy = "check the log of this cluster's farside-controller, and its issuer";
+        match self.credentials.borrow_and_update().clone() {
+            None => Err(Problem::new("NoCertificate", "this cluster has no certificate", remedy)),
+            Some(leaf) if leaf.expires() < SystemTime::now() => {
+                let message = "this cluster's own certificate has expired";
+                Err(Problem::new("CertificateExpired", message, remedy))
+            }
+            Some(leaf) => Ok(leaf),
+        }
+    }
+
+    /// Passes the stream's events on until it ends, and says why it did.
+    async fn read(&mut self, mut stream: CatalogStream) -> Problem {
+        let mut round_trips = stream.round_trips();
+        let mut decoder = Decoder::default();
+        let mut buffer = vec![0; 16 << 10];
+        let mut is_up = false;
+        let end = loop {
+            let read = tokio::select! {
+                read = stream.read(&mut buffer) => read,
+                Ok(()) = round_trips.changed(), if is_up => {
+                    let round_trip = *round_trips.borrow_and_update();
+                    self.events.send(CatalogEvent::Probe { round_trip }).await;
+                    continue;
+                }
+                // Shows at once whether the peer accepts the new certificate.
+                Ok(()) = self.credentials.changed() => break self.end_of(None),
+            };
+            let count = match read {
+                Ok(count @ 1..) => count,
+                other => break self.end_of(other.err()),
+            };
+            let mut events = Vec::new();
+            let decoded = decoder.feed(&buffer[..count], &mut events);
+            for event in events {
+                is_up = true;
+                self.events.send(event).await;
+            }
+            if let Err(problem) = decoded {
+                break End::Failed(problem);
+            }
+        };
+        match end {
+            End::Closed(problem) if is_up => {
+                self.backoff.reset();
+                self.handover = Some(Instant::now() + HANDOVER);
+                problem
+            }
+            End::Closed(problem) => problem,
+            End::Failed(problem) => {
+                self.handover = None;
+                if is_up {
+                    self.backoff.reset();
+                }
+                problem
+            }
+        }
+    }
+
+    fn end_of(&self, error: Option<io::Error>) -> End {
+        let closed = Refusal::new(Reason::Unreachable, "the peer's gateway closed the connection");
+        let refusal = error.as_ref().and_then(|error| error.get_ref()?.downcast_ref::<Refusal>());
+        let refusal = refusal.unwrap_or(&closed);
+        match refusal.reason {
+            Reason::Silent => End::Failed(self.explain(refusal)),
+            _ => End::Closed(self.explain(refusal)),
+        }
+    }
+
+    fn explain(&self, refusal: &Refusal) -> Problem {
+        problem_of(self.peer.as_str(), refusal)
+    }
+}

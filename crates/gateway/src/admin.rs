@@ -1,0 +1,53 @@
+//! The pages of the admin port.
+
+use std::convert::Infallible;
+use std::net::IpAddr;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+
+use farside_model::report::{ROUTES_PATH, TRACE_PATH};
+use farside_runtime::admin::{self, Page, Request};
+
+use crate::watches::Progress;
+use crate::{Gateway, metrics, outbound};
+
+pub(crate) async fn serve(
+    listener: std::net::TcpListener,
+    gateway: Arc<Gateway>,
+    progress: Arc<Progress>,
+) -> std::io::Result<Infallible> {
+    admin::serve(listener, move |request| {
+        let (gateway, progress) = (Arc::clone(&gateway), Arc::clone(&progress));
+        async move {
+            match request.path.as_str() {
+                "/live" => Page::text(200, "live\n"),
+                "/ready" => readiness(&gateway, &progress),
+                "/metrics" => metrics::page(&gateway).await,
+                ROUTES_PATH => Page::json(&gateway.routes.served().await),
+                TRACE_PATH => trace(&gateway, &request).await,
+                _ => Page::not_found(),
+            }
+        }
+    })
+    .await
+}
+
+fn readiness(gateway: &Gateway, progress: &Progress) -> Page {
+    // Where only the container is stopped, turning unready is what has the controller unlist it.
+    let only_container =
+        progress.signalled.load(Relaxed) && !progress.pod_terminating.load(Relaxed);
+    match progress.missing(gateway) {
+        _ if only_container || progress.draining.load(Relaxed) => Page::text(503, "stopping\n"),
+        missing if missing.is_empty() => Page::text(200, "ready\n"),
+        missing => Page::text(503, format!("waiting for: {}\n", missing.join(", "))),
+    }
+}
+
+async fn trace(gateway: &Gateway, request: &Request) -> Page {
+    let port = request.parameter("port").and_then(|port| port.parse().ok());
+    let caller = request.parameter("caller").map(|text| text.replace("%3A", ":").parse::<IpAddr>());
+    match (port, caller.transpose()) {
+        (Some(port), Ok(caller)) => Page::json(&outbound::trace(gateway, port, caller).await),
+        _ => Page::text(400, "give ?port=ROUTE_PORT, and optionally &caller=POD_IP\n"),
+    }
+}

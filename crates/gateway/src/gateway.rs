@@ -1,0 +1,134 @@
+//! A running gateway, and the facts that it is given. Nothing here talks to an API server.
+
+use std::collections::BTreeMap;
+use std::num::NonZeroUsize;
+use std::sync::Arc;
+
+use anyhow::Context;
+use farside_catalog::Catalog;
+use farside_model::routes::Shard;
+use farside_model::{ClusterGrantSpec, ClusterLinkSpec};
+use farside_tunnel::certs::{Credentials, TrustRoots};
+use farside_tunnel::{Budget, Limits, Server};
+use parking_lot::Mutex;
+use tokio::runtime::{Builder, Handle};
+use tokio::sync::watch;
+
+use crate::Options;
+use crate::descriptors::Descriptors;
+use crate::inbound::Inbound;
+use crate::metrics::Meters;
+use crate::outbound::{Outbound, Routes};
+use crate::pods::Pods;
+
+/// More threads than this gain little, and each has its own tunnels and buffers.
+const MAX_DEFAULT_THREADS: usize = 8;
+/// The kernel cuts it down to `net.core.somaxconn`.
+pub(crate) const BACKLOG: i32 = 4096;
+
+pub struct Gateway {
+    pub(crate) server: Server,
+    pub(crate) outbound: Arc<Outbound>,
+    pub(crate) routes: Routes,
+    pub(crate) pods: Arc<Pods>,
+    pub(crate) meters: Arc<Meters>,
+    pub(crate) budget: Budget,
+    pub(crate) budget_bytes: usize,
+    pub(crate) leaf: watch::Sender<Option<Credentials>>,
+    catalog: Arc<Catalog>,
+    peers: Mutex<BTreeMap<String, TrustRoots>>,
+}
+
+impl Gateway {
+    /// Listens for peers, and starts the threads that carry connections. Call it in a runtime.
+    pub fn start(options: &Options) -> anyhow::Result<Arc<Self>> {
+        let descriptors = Arc::new(Descriptors::raise_limit());
+        let carrier = start_carrier(options.threads).context("cannot start threads")?;
+        let budget = Budget::new(options.buffer_budget);
+        let meters = Arc::new(Meters::new(Arc::clone(&descriptors)));
+        let (catalog, pods) = (Arc::new(Catalog::default()), Arc::new(Pods::default()));
+        let leaf = watch::Sender::new(None);
+        let inbound = Inbound::new(options, &catalog, &pods, &meters, leaf.subscribe());
+        let outbound = Arc::new(Outbound::new(&carrier, &budget, &pods, &meters));
+
+        let _in_carrier = carrier.enter();
+        let listener = farside_runtime::admin::listen(options.port, BACKLOG)
+            .and_then(tokio::net::TcpListener::from_std)
+            .with_context(|| format!("cannot listen on port {}", options.port))?;
+        let server = Server::new(Arc::new(inbound), &budget, Limits::default());
+        let serving = server.clone();
+        carrier.spawn(async move { serving.serve(listener).await });
+        Ok(Arc::new(Self {
+            server,
+            routes: Routes::new(&outbound, &descriptors),
+            outbound,
+            pods,
+            meters,
+            budget,
+            budget_bytes: options.buffer_budget,
+            leaf,
+            catalog,
+            peers: Mutex::default(),
+        }))
+    }
+
+    /// What this cluster exports.
+    pub fn catalog(&self) -> &Catalog {
+        &self.catalog
+    }
+
+    pub fn set_credentials(&self, credentials: Credentials) {
+        if self.leaf.borrow().as_ref() == Some(&credentials) {
+            return;
+        }
+        self.server.set_credentials(credentials.clone());
+        self.outbound.links.set_credentials(credentials.clone());
+        self.leaf.send_replace(Some(credentials));
+        tracing::info!("using a new certificate");
+    }
+
+    pub fn set_link(&self, peer: &str, link: Option<&ClusterLinkSpec>) {
+        self.outbound.links.set(peer, link);
+    }
+
+    /// A grant whose roots cannot be read grants nothing.
+    pub fn set_grant(&self, peer: &str, grant: Option<&ClusterGrantSpec>) {
+        let roots = grant.and_then(|grant| {
+            TrustRoots::from_pem(&grant.trust_roots)
+                .inspect_err(
+                    |error| tracing::error!(peer, %error, "unusable trustRoots in a grant"),
+                )
+                .ok()
+        });
+        self.catalog.set_grant(peer, grant.filter(|_| roots.is_some()));
+        let mut peers = self.peers.lock();
+        if peers.get(peer) == roots.as_ref() {
+            return;
+        }
+        tracing::info!(peer, granted = roots.is_some(), "a grant's roots changed");
+        match roots {
+            Some(roots) => peers.insert(peer.to_owned(), roots),
+            None => peers.remove(peer),
+        };
+        self.server.set_peers(peers.clone());
+    }
+
+    /// Serves the shard's routes, unless a later generation of it is being served.
+    pub async fn put_shard(&self, shard: Shard) {
+        self.routes.put(shard).await;
+    }
+}
+
+/// A single thread does without the work-stealing scheduler, which costs CPU per request.
+fn start_carrier(threads: Option<NonZeroUsize>) -> std::io::Result<Handle> {
+    let available = || std::thread::available_parallelism().map_or(1, NonZeroUsize::get);
+    let threads = threads.map_or_else(|| available().min(MAX_DEFAULT_THREADS), NonZeroUsize::get);
+    let mut builder =
+        if threads == 1 { Builder::new_current_thread() } else { Builder::new_multi_thread() };
+    let runtime = builder.worker_threads(threads).thread_name("carrier").enable_all().build()?;
+    let handle = runtime.handle().clone();
+    std::thread::Builder::new()
+        .name("carrier".to_owned())
+        .spawn(move || runtime.block_on(std::future::pending::<()>()))?;
+    Ok(handle)
+}

@@ -1,0 +1,248 @@
+//! Counts connections and refusals, and logs refusals at a bounded rate.
+//!
+//! Labels come only from this cluster's own links, grants, routes and exports, never from a peer.
+
+mod page;
+mod throttle;
+
+use std::collections::HashMap;
+use std::fmt::Display;
+use std::hash::{BuildHasher, RandomState};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
+use std::time::Duration;
+
+use farside_model::ObjectKey;
+use parking_lot::{Mutex, RwLock};
+
+pub(crate) use self::page::page;
+pub(crate) use self::throttle::Throttle;
+use crate::descriptors::Descriptors;
+
+/// Further Services are counted under their peer alone.
+const MAX_METERS: usize = 2_000;
+const REFUSALS_LOGGED: (u32, Duration) = (5, Duration::from_secs(10));
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum Direction {
+    /// From a local client to a peer.
+    Outbound,
+    Inbound,
+}
+
+pub(crate) struct Meters {
+    ids: RandomState,
+    by_service: RwLock<HashMap<u64, Arc<Meter>>>,
+    by_peer: Mutex<HashMap<(Direction, String), Arc<PeerMeter>>>,
+    descriptors: Arc<Descriptors>,
+}
+
+/// One peer and Service, in one direction.
+pub(crate) struct Meter {
+    peer: Arc<PeerMeter>,
+    service: ObjectKey,
+    connections: AtomicU64,
+    open: AtomicU64,
+    to_peer: AtomicU64,
+    from_peer: AtomicU64,
+    refusals: Mutex<Tally>,
+    /// Its activity at the last sweep.
+    swept_at: AtomicU64,
+}
+
+struct PeerMeter {
+    direction: Direction,
+    name: String,
+    admitted: AtomicU64,
+    held: AtomicUsize,
+    endings: Mutex<Tally>,
+    logs: Mutex<HashMap<&'static str, Throttle>>,
+    descriptors: Arc<Descriptors>,
+}
+
+#[derive(Clone, Default)]
+struct Tally(Vec<(&'static str, u64)>);
+
+/// One connection's descriptor, and its place in the counts.
+pub(crate) struct Ticket {
+    meter: Arc<Meter>,
+    is_open: bool,
+}
+
+impl Meters {
+    pub fn new(descriptors: Arc<Descriptors>) -> Self {
+        let (by_service, by_peer) = Default::default();
+        Self { ids: RandomState::new(), by_service, by_peer, descriptors }
+    }
+
+    pub fn of(&self, direction: Direction, peer: &str, service: Option<&ObjectKey>) -> Arc<Meter> {
+        let id = self.ids.hash_one((direction, peer, service));
+        let known = self.by_service.read();
+        if let Some(meter) = known.get(&id) {
+            return Arc::clone(meter);
+        }
+        let is_full = known.len() >= MAX_METERS;
+        drop(known);
+        if is_full && service.is_some() {
+            return self.of(direction, peer, None);
+        }
+        let meter = Meter {
+            peer: self.of_peer(direction, peer),
+            service: service.cloned().unwrap_or_default(),
+            connections: AtomicU64::new(0),
+            open: AtomicU64::new(0),
+            to_peer: AtomicU64::new(0),
+            from_peer: AtomicU64::new(0),
+            refusals: Mutex::default(),
+            swept_at: AtomicU64::new(0),
+        };
+        Arc::clone(self.by_service.write().entry(id).or_insert(Arc::new(meter)))
+    }
+
+    /// How many connections have been admitted in a direction, and how many of them are left.
+    pub fn totals(&self, direction: Direction) -> (u64, usize) {
+        let peers = self.by_peer.lock();
+        let peers = || peers.values().filter(|peer| peer.direction == direction);
+        (
+            peers().map(|p| p.admitted.load(Relaxed)).sum(),
+            peers().map(|p| p.held.load(Relaxed)).sum(),
+        )
+    }
+
+    /// Forgets the series that nothing has used since the last sweep.
+    pub fn sweep(&self) {
+        self.by_service.write().retain(|_, meter| {
+            let refusals: u64 = meter.refusals.lock().0.iter().map(|(_, count)| count).sum();
+            let activity = meter.connections.load(Relaxed) + refusals;
+            meter.swept_at.swap(activity, Relaxed) != activity || Arc::strong_count(meter) > 1
+        });
+        self.by_peer.lock().retain(|_, peer| Arc::strong_count(peer) > 1);
+    }
+
+    fn of_peer(&self, direction: Direction, name: &str) -> Arc<PeerMeter> {
+        let new = || PeerMeter {
+            direction,
+            name: name.to_owned(),
+            admitted: AtomicU64::new(0),
+            held: AtomicUsize::new(0),
+            endings: Mutex::default(),
+            logs: Mutex::default(),
+            descriptors: Arc::clone(&self.descriptors),
+        };
+        let mut peers = self.by_peer.lock();
+        Arc::clone(peers.entry((direction, name.to_owned())).or_insert_with(|| Arc::new(new())))
+    }
+}
+
+impl Meter {
+    /// None if this peer holds its share of the descriptors already.
+    pub fn admit(self: &Arc<Self>) -> Option<Ticket> {
+        let peer = &self.peer;
+        peer.descriptors.has_room_beside(peer.held.load(Relaxed)).then(|| {
+            peer.descriptors.take();
+            peer.held.fetch_add(1, Relaxed);
+            peer.admitted.fetch_add(1, Relaxed);
+            Ticket { meter: Arc::clone(self), is_open: false }
+        })
+    }
+
+    pub fn refuse(&self, reason: &'static str, caller: impl Display, cause: impl Display) {
+        self.refusals.lock().add(reason);
+        let (lines, period) = REFUSALS_LOGGED;
+        let passed = self.peer.logs.lock().entry(reason).or_default().pass(lines, period);
+        if let Some(unlogged) = passed {
+            let (direction, peer) = (self.peer.direction.as_str(), &self.peer.name);
+            tracing::warn!(direction, peer, reason, %caller, unlogged, "refused: {cause}");
+        }
+    }
+}
+
+impl Ticket {
+    pub fn meter(&self) -> &Meter {
+        &self.meter
+    }
+
+    pub fn opened(&mut self) {
+        if !std::mem::replace(&mut self.is_open, true) {
+            self.meter.connections.fetch_add(1, Relaxed);
+            self.meter.open.fetch_add(1, Relaxed);
+        }
+    }
+
+    pub fn sent(&self, bytes: usize) {
+        self.meter.to_peer.fetch_add(bytes as u64, Relaxed);
+    }
+
+    pub fn received(&self, bytes: usize) {
+        self.meter.from_peer.fetch_add(bytes as u64, Relaxed);
+    }
+
+    pub fn ended(&self, ending: &'static str) {
+        self.meter.peer.endings.lock().add(ending);
+    }
+}
+
+impl Drop for Ticket {
+    fn drop(&mut self) {
+        self.meter.open.fetch_sub(self.is_open.into(), Relaxed);
+        self.meter.peer.held.fetch_sub(1, Relaxed);
+        self.meter.peer.descriptors.give_back();
+    }
+}
+
+impl Tally {
+    fn add(&mut self, word: &'static str) {
+        match self.0.iter_mut().find(|(known, _)| *known == word) {
+            Some((_, count)) => *count += 1,
+            None => self.0.push((word, 1)),
+        }
+    }
+}
+
+impl Direction {
+    fn as_str(self) -> &'static str {
+        match self {
+            Self::Outbound => "outbound",
+            Self::Inbound => "inbound",
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn meters(descriptors: usize) -> Meters {
+        Meters::new(Arc::new(Descriptors::new(descriptors)))
+    }
+
+    #[test]
+    fn a_flooding_peer_leaves_descriptors_for_the_others() {
+        let meters = meters(1024);
+        let flood = |peer| {
+            let meter = meters.of(Direction::Inbound, peer, None);
+            std::iter::from_fn(|| meter.admit()).collect::<Vec<_>>()
+        };
+        let (east, north) = (flood("east"), flood("north"));
+        assert_eq!((east.len(), north.len()), (384, 192));
+        drop((east, north));
+        assert_eq!(meters.totals(Direction::Inbound), (576, 0));
+        assert_eq!(flood("north").len(), 384);
+    }
+
+    #[test]
+    fn series_are_bounded_and_unused_ones_go() {
+        let meters = meters(1024);
+        let of = |n: usize| {
+            meters.of(Direction::Outbound, "west", Some(&ObjectKey::new("db", format!("s{n}"))))
+        };
+        let held = of(0).admit().unwrap();
+        (1..3 * MAX_METERS).for_each(|n| of(n).refuse("NoLink", "", ""));
+        assert_eq!(meters.by_service.read().len(), MAX_METERS + 1);
+        meters.sweep();
+        assert_eq!(meters.by_service.read().len(), MAX_METERS + 1);
+        meters.sweep();
+        assert_eq!(meters.by_service.read().len(), 1);
+        assert_eq!(held.meter().service.name, "s0");
+    }
+}

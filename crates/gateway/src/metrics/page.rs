@@ -1,0 +1,126 @@
+//! The `/metrics` page.
+
+use std::fmt;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::UNIX_EPOCH;
+
+use farside_runtime::admin::Page;
+use prometheus_client::collector::Collector;
+use prometheus_client::encoding::{DescriptorEncoder, NoLabelSet};
+use prometheus_client::metrics::MetricType::{self, Counter, Gauge};
+use prometheus_client::registry::Registry;
+
+use super::{Meter, PeerMeter};
+use crate::Gateway;
+
+type Labels<'a> = Vec<(&'static str, &'a str)>;
+
+/// The gateway at one moment, so that no lock is held while the page is written.
+struct Reading {
+    meters: Vec<Arc<Meter>>,
+    peers: Vec<Arc<PeerMeter>>,
+    tunnels: Vec<(String, usize)>,
+    listening: usize,
+    failed: usize,
+    buffered: usize,
+    budget: usize,
+    leaf_expiry: Option<u64>,
+}
+
+pub(crate) async fn page(gateway: &Gateway) -> Page {
+    let (listening, failed) = gateway.routes.counts().await;
+    let expires = gateway.leaf.borrow().as_ref().map(|leaf| leaf.expires());
+    let reading = Reading {
+        meters: gateway.meters.by_service.read().values().cloned().collect(),
+        peers: gateway.meters.by_peer.lock().values().cloned().collect(),
+        tunnels: gateway.outbound.links.tunnels(),
+        listening,
+        failed,
+        buffered: gateway.budget.buffered(),
+        budget: gateway.budget_bytes,
+        leaf_expiry: expires.and_then(|at| Some(at.duration_since(UNIX_EPOCH).ok()?.as_secs())),
+    };
+    let mut registry = Registry::default();
+    registry.register_collector(Box::new(reading));
+    Page::metrics(&registry)
+}
+
+impl Collector for Reading {
+    fn encode(&self, mut encoder: DescriptorEncoder) -> fmt::Result {
+        let out = &mut encoder;
+        let meters = || self.meters.iter();
+
+        let opened = meters().map(|m| (m.labels(None), m.connections.load(Relaxed)));
+        family(out, "farside_gateway_connections", Counter, "Connections opened", opened)?;
+        let open = meters().map(|m| (m.labels(None), m.open.load(Relaxed)));
+        family(out, "farside_gateway_open_connections", Gauge, "Connections open now", open)?;
+        let bytes = meters().flat_map(|m| {
+            [("to_peer", &m.to_peer), ("from_peer", &m.from_peer)]
+                .map(|(flow, count)| (m.labels(Some(("flow", flow))), count.load(Relaxed)))
+        });
+        family(out, "farside_gateway_bytes", Counter, "Bytes of connections' data", bytes)?;
+        let refusals = meters().flat_map(|m| {
+            let tally = m.refusals.lock().clone().0.into_iter();
+            tally.map(|(reason, count)| (m.labels(Some(("reason", reason))), count))
+        });
+        family(out, "farside_gateway_refusals", Counter, "Connections refused", refusals)?;
+        let endings = self.peers.iter().flat_map(|peer| {
+            let tally = peer.endings.lock().clone().0.into_iter();
+            tally.map(|(ending, count)| ([peer.labels(), vec![("ending", ending)]].concat(), count))
+        });
+        family(out, "farside_gateway_endings", Counter, "How connections ended", endings)?;
+
+        let tunnels =
+            self.tunnels.iter().map(|(peer, n)| (vec![("peer", peer.as_str())], *n as u64));
+        family(out, "farside_gateway_tunnels", Gauge, "Live tunnels to a linked peer", tunnels)?;
+        let ports = [("listening", self.listening), ("failed", self.failed)];
+        let ports = ports.map(|(state, count)| (vec![("state", state)], count as u64));
+        family(out, "farside_gateway_route_ports", Gauge, "Route ports in the table", ports)?;
+        let only = |value: usize| [(Labels::new(), value as u64)];
+        let (buffered, budget) = (only(self.buffered), only(self.budget));
+        family(out, "farside_gateway_buffered_bytes", Gauge, "Bytes held in transit", buffered)?;
+        family(out, "farside_gateway_buffer_budget_bytes", Gauge, "The most to hold", budget)?;
+        let expiry = self.leaf_expiry.map(|seconds| (Labels::new(), seconds));
+        let name = "farside_gateway_certificate_expiry_timestamp_seconds";
+        family(out, name, Gauge, "When the certificate in use expires", expiry)
+    }
+}
+
+fn family<'a>(
+    encoder: &mut DescriptorEncoder,
+    name: &str,
+    kind: MetricType,
+    help: &str,
+    series: impl IntoIterator<Item = (Labels<'a>, u64)>,
+) -> fmt::Result {
+    let mut family = encoder.encode_descriptor(name, help, None, kind)?;
+    series.into_iter().try_for_each(|(labels, value)| match kind {
+        _ if labels.is_empty() => family.encode_gauge(&value),
+        Counter => {
+            family.encode_family(&labels)?.encode_counter::<NoLabelSet, _, u64>(&value, None)
+        }
+        _ => family.encode_family(&labels)?.encode_gauge(&value),
+    })
+}
+
+impl Meter {
+    fn labels(&self, extra: Option<(&'static str, &'static str)>) -> Labels<'_> {
+        let mut labels = self.peer.labels();
+        labels.extend([("namespace", &*self.service.namespace), ("service", &*self.service.name)]);
+        labels.extend(extra);
+        labels
+    }
+}
+
+impl PeerMeter {
+    fn labels(&self) -> Labels<'_> {
+        vec![("direction", self.direction.as_str()), ("peer", &self.name)]
+    }
+}
+
+impl fmt::Debug for Reading {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Reading").finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,144 @@
+//! A listener for each route port.
+
+use std::collections::BTreeMap;
+use std::io;
+use std::sync::Arc;
+use std::time::Duration;
+
+use farside_model::report::ServedRoutes;
+use farside_model::routes::{Route, Shard};
+use tokio::net::TcpListener;
+use tokio::sync::Mutex;
+use tokio::task::JoinHandle;
+
+use super::Outbound;
+use crate::descriptors::Descriptors;
+use crate::gateway::BACKLOG;
+
+pub(crate) struct Routes {
+    table: Mutex<Table>,
+    outbound: Arc<Outbound>,
+    descriptors: Arc<Descriptors>,
+}
+
+#[derive(Default)]
+struct Table {
+    generations: BTreeMap<u16, u64>,
+    ports: BTreeMap<u16, Port>,
+    listening: usize,
+}
+
+struct Port {
+    route: Arc<Route>,
+    /// Or why there is none.
+    listener: Result<JoinHandle<()>, Arc<str>>,
+}
+
+impl Routes {
+    pub fn new(outbound: &Arc<Outbound>, descriptors: &Arc<Descriptors>) -> Self {
+        let (outbound, descriptors) = (Arc::clone(outbound), Arc::clone(descriptors));
+        Self { table: Mutex::default(), outbound, descriptors }
+    }
+
+    /// The shard's generation is reported only once every port that it drops or changes is closed.
+    pub async fn put(&self, shard: Shard) {
+        let table = &mut *self.table.lock().await;
+        if table.generations.get(&shard.first_port).is_some_and(|at| *at >= shard.generation) {
+            return;
+        }
+        let is_stale = |port: &u16, known: &mut Port| shard.routes.get(port) != Some(&known.route);
+        let stale = table.ports.extract_if(Shard::ports(shard.first_port), is_stale);
+        let closing: Vec<_> = stale.filter_map(|(_, port)| port.listener.ok()).collect();
+        closing.iter().for_each(JoinHandle::abort);
+        for task in closing {
+            let _ = task.await;
+            table.listening -= 1;
+            self.descriptors.give_back();
+        }
+        let mut failure = None;
+        for (port, route) in shard.routes {
+            table.ports.entry(port).or_insert_with(|| {
+                let route = Arc::new(route);
+                let listener = self.listen(port, &route, &mut table.listening);
+                failure =
+                    listener.as_ref().err().map(|cause| (port, cause.clone())).or(failure.take());
+                Port { route, listener }
+            });
+        }
+        table.generations.insert(shard.first_port, shard.generation);
+        if let Some((port, cause)) = failure {
+            let failed = table.ports.len() - table.listening;
+            tracing::error!(port, failed, "cannot listen on a route port: {cause}");
+        }
+    }
+
+    pub async fn retry_failed(&self) {
+        let table = &mut *self.table.lock().await;
+        if table.listening == table.ports.len().min(self.descriptors.max_listeners()) {
+            return;
+        }
+        for (number, port) in table.ports.iter_mut().filter(|(_, port)| port.listener.is_err()) {
+            port.listener = self.listen(*number, &port.route, &mut table.listening);
+        }
+    }
+
+    pub async fn served(&self) -> ServedRoutes {
+        ServedRoutes { generations: self.table.lock().await.generations.clone() }
+    }
+
+    /// How many ports listen, and how many should and do not.
+    pub async fn counts(&self) -> (usize, usize) {
+        let table = self.table.lock().await;
+        (table.listening, table.ports.len() - table.listening)
+    }
+
+    /// A port's route and, if it has no listener, the cause.
+    pub async fn get(&self, port: u16) -> Option<(Arc<Route>, Option<Arc<str>>)> {
+        let table = self.table.lock().await;
+        let port = table.ports.get(&port)?;
+        Some((Arc::clone(&port.route), port.listener.as_ref().err().cloned()))
+    }
+
+    fn listen(
+        &self,
+        port: u16,
+        route: &Arc<Route>,
+        listening: &mut usize,
+    ) -> Result<JoinHandle<()>, Arc<str>> {
+        let (most, limit) = (self.descriptors.max_listeners(), self.descriptors.limit);
+        if *listening >= most {
+            return Err(format!(
+                "the limit of {limit} open files leaves room for {most} route ports; raise the \
+                 container runtime's hard limit (LimitNOFILE)"
+            )
+            .into());
+        }
+        let carrier = &self.outbound.carrier;
+        let _in_carrier = carrier.enter();
+        let listener =
+            farside_runtime::admin::listen(port, BACKLOG).and_then(TcpListener::from_std);
+        let listener = listener.map_err(|error| error.to_string())?;
+        *listening += 1;
+        self.descriptors.take();
+        Ok(carrier.spawn(accept(listener, Arc::clone(route), Arc::clone(&self.outbound))))
+    }
+}
+
+async fn accept(listener: TcpListener, route: Arc<Route>, outbound: Arc<Outbound>) {
+    // Most ports are never called, and need neither strings nor series.
+    let mut way = None;
+    loop {
+        match std::future::poll_fn(|cx| listener.poll_accept(cx)).await {
+            Ok((socket, from)) => {
+                let way = way.get_or_insert_with(|| Box::new(outbound.way(&route)));
+                outbound.carry(way, socket, from.ip().to_canonical());
+            }
+            Err(error) if error.kind() == io::ErrorKind::ConnectionAborted => {}
+            // Out of descriptors or memory, most likely; accepting again at once would spin.
+            Err(error) => {
+                outbound.way(&route).meter.refuse("Overloaded", "", error);
+                Box::pin(tokio::time::sleep(Duration::from_millis(100))).await;
+            }
+        }
+    }
+}

@@ -1,0 +1,121 @@
+//! Follows one route port to its pod, really connecting, and reports each hop.
+
+use std::net::IpAddr;
+
+use farside_catalog::problem_of;
+use farside_model::Problem;
+use farside_model::report::Hop;
+use farside_model::routes::Route;
+use farside_tunnel::{Client, Destination, Reason};
+
+use super::destination;
+use super::links::Dialer;
+use crate::Gateway;
+use crate::pods::describe;
+
+/// Ends at the first hop that has a problem.
+pub(crate) async fn trace(gateway: &Gateway, port: u16, from: Option<IpAddr>) -> Vec<Hop> {
+    let mut hops = Hops::default();
+    if let Err((name, problem)) = hops.follow(gateway, port, from).await {
+        hops.0.push(Hop { name: name.to_owned(), detail: String::new(), problem: Some(problem) });
+    }
+    hops.0
+}
+
+#[derive(Default)]
+struct Hops(Vec<Hop>);
+
+/// The hop that failed, and why.
+type Failure = (&'static str, Problem);
+
+impl Hops {
+    async fn follow(
+        &mut self,
+        gateway: &Gateway,
+        port: u16,
+        from: Option<IpAddr>,
+    ) -> Result<(), Failure> {
+        let route = find_route(gateway, port).await.map_err(|problem| ("route", problem))?;
+        let link = gateway.outbound.links.get(route.link.as_str()).ok_or_else(|| {
+            let message = format!("port {port} leads to {route}, and there is no such ClusterLink");
+            ("route", Problem::new("NoLink", message, "make the link again with `farside link`"))
+        })?;
+        self.passed("route", format!("port {port} leads to {route}"));
+
+        let caller = from.and_then(|address| gateway.pods.caller(address));
+        if from.is_some() {
+            link.admits(caller.as_ref(), &route.service.namespace).map_err(|p| ("caller", p))?;
+            self.passed("caller", describe(caller.as_ref()).to_string());
+        } else if link.is_same_namespace_only() {
+            let namespace = link.local_namespace(&route.service.namespace);
+            self.passed("caller", format!("none given; the link admits only pods in {namespace}"));
+        }
+
+        let to = destination(&route, caller);
+        match &link.dialer {
+            Dialer::Farside(client) => self.probe(client, &route, &to).await,
+            Dialer::Unusable(problem) => Err(("tunnel", problem.clone())),
+        }
+    }
+
+    async fn probe(
+        &mut self,
+        client: &Client,
+        route: &Route,
+        to: &Destination,
+    ) -> Result<(), Failure> {
+        let peer = route.link.as_str();
+        let answer = client.probe(to).await;
+        let failed_hop = answer.as_ref().err().map(|refusal| hop_of(refusal.reason));
+        let tunnel = match client.status() {
+            Ok(up) => format!("{peer} at {}, {:.1?} away", up.address, up.round_trip),
+            Err(_) => format!("{peer}'s gateway answers"),
+        };
+        let hops = [
+            ("tunnel", tunnel),
+            ("grant", format!("{peer} grants this cluster")),
+            ("export", format!("{} is exported, and admits this call", route.service)),
+            ("pod", answer.clone().unwrap_or_default()),
+        ];
+        for (name, detail) in hops.into_iter().take_while(|(name, _)| Some(*name) != failed_hop) {
+            self.passed(name, detail);
+        }
+        answer.map(drop).map_err(|refusal| (hop_of(refusal.reason), problem_of(peer, &refusal)))
+    }
+
+    fn passed(&mut self, name: &str, detail: String) {
+        self.0.push(Hop { name: name.to_owned(), detail, problem: None });
+    }
+}
+
+async fn find_route(gateway: &Gateway, port: u16) -> Result<Route, Problem> {
+    match gateway.routes.get(port).await {
+        Some((route, None)) => Ok(Route::clone(&route)),
+        Some((_, Some(cause))) => Err(Problem::new(
+            "NotListening",
+            format!("this gateway cannot listen on port {port}: {cause}"),
+            "it tries again by itself, also when other routes go",
+        )),
+        None => Err(Problem::new(
+            "NoRoute",
+            format!("this gateway has no route for port {port}"),
+            "check that the controller runs, and that the gateway can reach the API server",
+        )),
+    }
+}
+
+fn hop_of(reason: Reason) -> &'static str {
+    match reason {
+        Reason::NoGrant | Reason::RefusedByPeer => "grant",
+        Reason::NotExported
+        | Reason::PortNotExported
+        | Reason::CallerNotAllowed
+        | Reason::UnknownCaller
+        | Reason::InvalidAnnotation => "export",
+        Reason::NoSuchPod
+        | Reason::NoEndpoints
+        | Reason::ForbiddenEndpoint
+        | Reason::PodUnreachable => "pod",
+        _ => "tunnel",
+    }
+}

@@ -1,0 +1,181 @@
+//! Gives the gateway what the API server says. An outage changes nothing that it has.
+
+use std::collections::HashSet;
+use std::convert::Infallible;
+use std::fmt::Debug;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::time::Duration;
+
+use farside_model::routes::{SHARD_LABEL, Shard};
+use farside_model::{ClusterGrant, ClusterLink, ObjectKey, keys};
+use farside_runtime::watch::{Change, Config, changes, named};
+use farside_tunnel::certs::Credentials;
+use futures::StreamExt;
+use k8s_openapi::api::core::v1::{ConfigMap, Secret};
+use kube::core::DeserializeGuard;
+use kube::{Api, Client, Resource, ResourceExt};
+use serde::de::DeserializeOwned;
+use tokio::sync::SetOnce;
+
+use crate::Gateway;
+use crate::pods::PodObject;
+
+const LISTEN_RETRY: Duration = Duration::from_secs(5);
+/// A series that has been idle for between one and two of these is dropped.
+const METRICS_SWEEP: Duration = Duration::from_secs(3600);
+
+/// How far the gateway has come, in starting and in stopping.
+#[derive(Default)]
+pub(crate) struct Progress {
+    routes: SetOnce<()>,
+    links: SetOnce<()>,
+    grants: SetOnce<()>,
+    pods: SetOnce<()>,
+    exports: SetOnce<()>,
+    /// The controller has taken our pod out of every slice.
+    pub unlisted: AtomicBool,
+    pub pod_terminating: AtomicBool,
+    pub signalled: AtomicBool,
+    pub draining: AtomicBool,
+}
+
+impl Progress {
+    /// What keeps the gateway from being ready. Links that are down never do.
+    pub fn missing(&self, gateway: &Gateway) -> Vec<&'static str> {
+        if gateway.catalog().is_whole() {
+            let _ = self.exports.set(());
+        }
+        let parts = [
+            ("certificate", gateway.leaf.borrow().is_some()),
+            ("routes", self.routes.initialized()),
+            ("links", self.links.initialized()),
+            ("grants", self.grants.initialized()),
+            ("pods", self.pods.initialized()),
+            ("exports", self.exports.initialized()),
+        ];
+        parts.into_iter().filter(|(_, has)| !has).map(|(name, _)| name).collect()
+    }
+}
+
+pub(crate) async fn follow(
+    gateway: &Gateway,
+    client: Client,
+    pod_name: &str,
+    progress: &Progress,
+) -> Infallible {
+    let links = follow_peers(&client, &progress.links, |peer, link: Option<&ClusterLink>| {
+        gateway.set_link(peer, link.map(|link| &link.spec));
+    });
+    let grants = follow_peers(&client, &progress.grants, |peer, grant: Option<&ClusterGrant>| {
+        gateway.set_grant(peer, grant.map(|grant| &grant.spec));
+    });
+    let exports = async {
+        // Grants name Services that are kept though they have no label.
+        progress.grants.wait().await;
+        gateway.catalog().watch(client.clone()).await
+    };
+    let (never, ..) = tokio::join!(
+        exports,
+        links,
+        grants,
+        follow_leaf(gateway, &client),
+        follow_routes(gateway, &client, progress),
+        follow_pods(gateway, &client, pod_name, progress),
+        every(LISTEN_RETRY, || gateway.routes.retry_failed()),
+        every(METRICS_SWEEP, || async { gateway.meters.sweep() }),
+    );
+    never
+}
+
+/// A Secret that vanishes or is damaged takes nothing away: the leaf in hand is still good.
+async fn follow_leaf(gateway: &Gateway, client: &Client) {
+    let secrets = Api::<Secret>::namespaced(client.clone(), keys::NAMESPACE);
+    let mut versions = named(secrets, keys::LEAF_SECRET);
+    while let Some(secret) = versions.next().await {
+        let Some(data) = secret.and_then(|secret| secret.data) else {
+            tracing::info!(secret = keys::LEAF_SECRET, "waiting for the controller to issue it");
+            continue;
+        };
+        let file = |name: &str| data.get(name).map_or(&[][..], |bytes| &bytes.0);
+        match Credentials::from_pem(file("tls.crt"), file("tls.key")) {
+            Ok(credentials) => gateway.set_credentials(credentials),
+            Err(error) => {
+                tracing::error!(secret = keys::LEAF_SECRET, %error, "unusable certificate")
+            }
+        }
+    }
+}
+
+async fn follow_routes(gateway: &Gateway, client: &Client, progress: &Progress) {
+    let maps = Api::<ConfigMap>::namespaced(client.clone(), keys::NAMESPACE);
+    let mut shards = changes(maps, Config::default().labels(SHARD_LABEL));
+    while let Some(change) = shards.next().await {
+        match change {
+            Change::Listed(map) | Change::Put(map) => match Shard::from_config_map(&map) {
+                Ok(shard) => gateway.put_shard(shard).await,
+                Err(error) => tracing::error!(shard = map.name_any(), %error, "ignoring a shard"),
+            },
+            Change::ListEnd(_) => _ = progress.routes.set(()),
+            Change::Deleted(_) | Change::Failed(_) => {}
+        }
+    }
+}
+
+async fn follow_pods(gateway: &Gateway, client: &Client, our_name: &str, progress: &Progress) {
+    let us = ObjectKey::new(keys::NAMESPACE, our_name);
+    let unfinished = Config::default().fields("status.phase!=Succeeded,status.phase!=Failed");
+    let mut pods = changes(Api::<PodObject>::all(client.clone()), unfinished);
+    while let Some(change) = pods.next().await {
+        gateway.pods.apply(&change);
+        match change {
+            Change::Listed(pod) | Change::Put(pod) if ObjectKey::of(&pod.metadata) == us => {
+                progress.unlisted.store(pod.is_unlisted(), Relaxed);
+                progress.pod_terminating.store(pod.is_terminating(), Relaxed);
+            }
+            // Deleted by force: there is no object left for the controller to answer on.
+            Change::Deleted(pod) if ObjectKey::of(&pod.metadata) == us => {
+                progress.unlisted.store(true, Relaxed);
+            }
+            Change::ListEnd(_) => _ = progress.pods.set(()),
+            _ => {}
+        }
+    }
+}
+
+/// Follows links or grants. One that cannot be parsed counts as absent.
+async fn follow_peers<K>(client: &Client, listed: &SetOnce<()>, set: impl Fn(&str, Option<&K>))
+where
+    K: Resource<DynamicType = ()> + Clone + DeserializeOwned + Debug + Send + 'static,
+{
+    let mut objects = changes(Api::<DeserializeGuard<K>>::all(client.clone()), Config::default());
+    let mut known = HashSet::new();
+    while let Some(change) = objects.next().await {
+        match change {
+            Change::Listed(object) | Change::Put(object) => {
+                let name = object.name_any();
+                if let Err(error) = &object.0 {
+                    tracing::error!(kind = %K::kind(&()), name, %error, "cannot be parsed");
+                }
+                set(&name, object.0.as_ref().ok());
+                known.insert(ObjectKey::of(object.meta()));
+            }
+            Change::Deleted(object) => {
+                set(&object.name_any(), None);
+                known.remove(&ObjectKey::of(object.meta()));
+            }
+            Change::ListEnd(present) => {
+                known.difference(&present).for_each(|gone| set(&gone.name, None));
+                known = present;
+                let _ = listed.set(());
+            }
+            Change::Failed(_) => {}
+        }
+    }
+}
+
+async fn every<F: Future<Output = ()>>(period: Duration, work: impl Fn() -> F) {
+    loop {
+        tokio::time::sleep(period).await;
+        work().await;
+    }
+}
