@@ -1,7 +1,6 @@
 //! The transport header: the first bytes inside TLS, which tell a Linkerd gateway where to connect.
 
 use farside_model::names::is_dns_name;
-use farside_model::routes::Route;
 use prost::Message;
 
 /// The ALPN protocol under which a gateway expects the header.
@@ -39,13 +38,16 @@ struct Fields {
 }
 
 impl Header {
-    /// For the Service or pod of `route`, in a cluster with this domain.
-    pub fn of(route: &Route, domain: &str) -> Result<Self, HeaderError> {
-        let service = format!("{}.{}.svc.{domain}", route.service.name, route.service.namespace);
-        match &route.hostname {
-            Some(hostname) => Self::new(&format!("{hostname}.{service}"), route.port.into()),
-            None => Self::new(&service, route.port.into()),
-        }
+    /// For a Service, or the pod of it that has `hostname`, in a cluster with this domain.
+    pub fn of(
+        hostname: Option<&str>,
+        service: &str,
+        namespace: &str,
+        domain: &str,
+        port: u16,
+    ) -> Result<Self, HeaderError> {
+        let pod = hostname.map(|hostname| format!("{hostname}.")).unwrap_or_default();
+        Self::new(&format!("{pod}{service}.{namespace}.svc.{domain}"), port.into())
     }
 
     fn new(name: &str, port: i32) -> Result<Self, HeaderError> {
@@ -94,17 +96,13 @@ mod tests {
     const WEB: &[u8] =
         b"transport.l5d.io/v1\r\n\r\n\0\0\0\x1f\x08\x90\x3f\x12\x1aweb.demo.svc.cluster.local";
 
-    fn header(route: &str, domain: &str) -> Result<Header, HeaderError> {
-        Header::of(&route.parse().unwrap(), domain)
-    }
-
     fn framed(message: &[u8]) -> Vec<u8> {
         [PREFACE, &(message.len() as u32).to_be_bytes(), message].concat()
     }
 
     #[test]
     fn a_service_is_asked_for_as_linkerds_own_client_does() {
-        assert_eq!(header("west/demo/web:8080", "cluster.local").unwrap().encode(), WEB);
+        assert_eq!(Header::of(None, "web", "demo", "cluster.local", 8080).unwrap().encode(), WEB);
     }
 
     #[test]
@@ -122,7 +120,7 @@ mod tests {
         assert_eq!(error(&framed(b"\x12\x01a")), HeaderError::BadPort(0));
         assert_eq!(error(&framed(b"\x08\x80\x80\x04\x12\x01a")), HeaderError::BadPort(65_536));
         let long = vec!["a".repeat(60); 4].join(".");
-        assert!(matches!(header("west/demo/web:80", &long), Err(HeaderError::BadName(_))));
+        assert!(matches!(Header::of(None, "web", "demo", &long, 80), Err(HeaderError::BadName(_))));
     }
 
     proptest! {

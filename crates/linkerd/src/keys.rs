@@ -1,5 +1,8 @@
 //! Linkerd's labels, annotations and object names.
 
+use farside_model::ObjectKey;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
+
 /// Labels that start with this are never copied to a mirror.
 pub const MIRROR_PREFIX: &str = "mirror.linkerd.io";
 /// A label, `true` on every mirror and federated Service.
@@ -18,6 +21,8 @@ pub const REMOTE_NAME: &str = "mirror.linkerd.io/remote-svc-fq-name";
 pub const REMOTE_VERSION: &str = "mirror.linkerd.io/remote-resource-version";
 /// The annotation with the TLS name that a client's proxy expects of the remote gateway.
 pub const REMOTE_IDENTITY: &str = "mirror.linkerd.io/remote-gateway-identity";
+/// Ours: since when a kept mirror's Service or pod has been missing.
+pub const GONE_SINCE: &str = "farside.dev/gone-since";
 pub const OPAQUE_PORTS: &str = "config.linkerd.io/opaque-ports";
 
 /// On a mirror, a label that names a cluster. On a federated Service, an annotation that lists
@@ -32,6 +37,9 @@ pub const FEDERATED_SUFFIX: &str = "-federated";
 pub const CONTROL_PLANE_NAMESPACE: &str = "linkerd";
 /// In the control plane's namespace; its key `values` holds the mesh's settings as YAML.
 pub const CONFIG_MAP: &str = "linkerd-config";
+pub const TRUST_BUNDLE: &str = "linkerd-identity-trust-roots";
+/// Selects the namespace of the multicluster extension.
+pub const EXTENSION: &str = "linkerd.io/extension=multicluster";
 pub const MULTICLUSTER_NAMESPACE: &str = "linkerd-multicluster";
 pub const REMOTE_ACCESS_ACCOUNT: &str = "linkerd-service-mirror-remote-access-default";
 pub const GATEWAY: &str = "linkerd-gateway";
@@ -46,4 +54,22 @@ pub const LOCAL_LEASE: &str = "local-service-mirror-write";
 /// The Lease that a Link's leading controller holds, under its pod's name.
 pub fn lease(link: &str) -> String {
     format!("service-mirror-write-{link}")
+}
+
+/// The remote Service that a mirror stands for and, if it is a pod mirror, the pod's hostname.
+pub fn origin(mirror: &ObjectMeta) -> Option<(ObjectKey, Option<&str>)> {
+    let mut remote = mirror.annotations.as_ref()?.get(REMOTE_NAME)?.split('.');
+    let hostname = mirror.labels.as_ref()?.get(HEADLESS_ROOT).and_then(|_| remote.next());
+    Some((ObjectKey::new(mirror.namespace.as_ref()?, remote.next()?), hostname))
+}
+
+/// Whether a key is one that mirror controllers set, as opposed to users or their tools.
+pub fn is_mark(key: &str) -> bool {
+    key.starts_with(MIRROR_PREFIX) || is_steering(key)
+}
+
+/// Copied from a remote Service, these would direct the mesh or farside in this cluster.
+pub(crate) fn is_steering(key: &str) -> bool {
+    [REMOTE_DISCOVERY, REMOTE_SERVICE, LOCAL_DISCOVERY].contains(&key)
+        || key.starts_with("farside.dev/")
 }

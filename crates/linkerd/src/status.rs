@@ -53,6 +53,14 @@ impl LinkStatus {
     }
 }
 
+impl Condition {
+    pub fn problem(&self) -> Option<Problem> {
+        let parts = self.message.split_once("; ");
+        let (cause, remedy) = parts.unwrap_or((&self.message, "read the controller's log"));
+        (self.status == "False").then(|| Problem::new(&self.reason, cause, remedy))
+    }
+}
+
 /// Failures come first, so that they are the last to be left out of a list that is too long.
 fn entries(before: &[ServiceStatus], outcomes: &Outcomes, now: Timestamp) -> Vec<ServiceStatus> {
     let before: BTreeMap<_, _> = before
@@ -94,10 +102,10 @@ fn condition(outcome: &Result<ObjectKey, Problem>) -> Condition {
 }
 
 /// Linkerd knows three reasons for a failure.
-pub fn reason(problem: &Problem) -> &'static str {
+fn reason(problem: &Problem) -> &'static str {
     match problem.reason.as_str() {
         "MissingNamespace" => "MissingNamespace",
-        "InvalidService" | "NoPorts" | "ExternalName" | "TooLarge" => "InvalidService",
+        "InvalidService" | "NoTcpPort" | "ExternalName" | "TooLarge" => "InvalidService",
         _ => "Error",
     }
 }

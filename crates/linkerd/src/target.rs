@@ -5,20 +5,21 @@ use std::net::IpAddr;
 use std::num::{NonZeroU16, NonZeroU32};
 use std::time::Duration;
 
-use farside_model::Problem;
-use farside_model::names::{is_dns_label, is_dns_name};
+use farside_model::names::is_dns_name;
 use farside_model::selector::Selector;
+use farside_model::{ClusterName, Problem};
 
 use crate::link::{LinkSpec, ProbeSpec};
 use crate::{duration, keys, selector};
 
+const CLUSTER_NAME: &str = "at most 40 lower-case letters, digits and hyphens";
 /// They would steer a proxy by the other cluster's zones.
 const TOPOLOGY_ANNOTATIONS: [&str; 2] =
     ["service.kubernetes.io/topology-mode", "service.kubernetes.io/topology-aware-hints"];
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Target {
-    pub cluster: String,
+    pub cluster: ClusterName,
     pub domain: String,
     /// The Secret, beside the Link, with a kubeconfig for the cluster.
     pub credentials: String,
@@ -68,9 +69,7 @@ impl TryFrom<&LinkSpec> for Target {
         let cluster = &spec.target_cluster_name;
         let credentials = &spec.cluster_credentials_secret;
         Ok(Self {
-            cluster: read("targetClusterName", cluster, "a DNS label, such as west", |text| {
-                is_dns_label(text).then(|| text.to_owned())
-            })?,
+            cluster: read("targetClusterName", cluster, CLUSTER_NAME, |text| text.parse().ok())?,
             domain: read("targetClusterDomain", &spec.target_cluster_domain, "a domain", name)?,
             credentials: read("clusterCredentialsSecret", credentials, "a Secret's name", name)?,
             gateway: (!spec.gateway_address.is_empty()).then(|| gateway(spec)).transpose()?,
@@ -89,6 +88,17 @@ impl TryFrom<&LinkSpec> for Target {
 }
 
 impl Exclusions {
+    /// Those of a Service's keys that the two lists cover.
+    pub fn listed<'a>(
+        &self,
+        labels: &'a BTreeMap<String, String>,
+        annotations: &'a BTreeMap<String, String>,
+    ) -> Vec<&'a str> {
+        let labels = labels.keys().filter(|key| covers(&self.labels, key));
+        let annotations = annotations.keys().filter(|key| covers(&self.annotations, key));
+        labels.chain(annotations).map(String::as_str).collect()
+    }
+
     pub fn copied_labels(&self, remote: &BTreeMap<String, String>) -> BTreeMap<String, String> {
         copy(remote, |key| !key.starts_with(keys::MIRROR_PREFIX) && !covers(&self.labels, key))
     }
@@ -104,10 +114,8 @@ impl Exclusions {
     }
 }
 
-/// A remote Service's discovery keys would point the mesh here at Services of its choosing.
 fn copy(from: &BTreeMap<String, String>, keep: impl Fn(&str) -> bool) -> BTreeMap<String, String> {
-    let steering = [keys::REMOTE_DISCOVERY, keys::REMOTE_SERVICE, keys::LOCAL_DISCOVERY];
-    let kept = from.iter().filter(|(key, _)| keep(key) && !steering.contains(&key.as_str()));
+    let kept = from.iter().filter(|(key, _)| keep(key) && !keys::is_steering(key));
     kept.map(|(key, value)| (key.clone(), value.clone())).collect()
 }
 

@@ -1,7 +1,7 @@
 //! How mirrors are written down as objects, and recognised again.
 
 use farside_model::routes::Route;
-use farside_model::{ExportedService, ObjectKey};
+use farside_model::{ExportedService, ObjectKey, keys};
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::{Endpoints, Namespace, Service};
 use k8s_openapi::api::discovery::v1::EndpointSlice;
@@ -54,6 +54,10 @@ pub trait Dialect: Send + Sync {
     /// Whether a headless export gets a root and pod mirrors.
     fn mirrors_pods(&self, link: &Link, _export: &ExportedService) -> bool {
         link.spec.mirrors_pods()
+    }
+
+    fn may_write_into(&self, namespace: &str) -> bool {
+        !["kube-system", "kube-public", "kube-node-lease", keys::NAMESPACE].contains(&namespace)
     }
 
     fn render(&self, world: &World, mirror: &Mirror) -> Rendered;

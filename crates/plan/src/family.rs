@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, HashSet};
 
 use farside_model::catalog::{Pod, ServiceKind};
 use farside_model::link::{DEFAULT_MAX_SERVICES, DEFAULT_MAX_SERVICES_PER_NAMESPACE};
-use farside_model::{ExportedService, ObjectKey, Problem, keys};
+use farside_model::{ExportedService, ObjectKey, Problem};
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Service;
 
@@ -13,9 +13,6 @@ use crate::object::{cluster_ip, is_headless};
 use crate::objects::pod_mirrors;
 use crate::{Health, Link, Mirror, MirrorPort, Plan, Role, Source, Unit, Verb, World, Write};
 use crate::{naming, ports, problems, root};
-
-const PROTECTED_NAMESPACES: [&str; 4] =
-    ["kube-system", "kube-public", "kube-node-lease", keys::NAMESPACE];
 
 type PodMirrors<'a> = BTreeMap<&'a str, (&'a ObjectKey, &'a Service)>;
 
@@ -233,7 +230,7 @@ impl<'a> Family<'a> {
 
     /// False while the namespace is being created.
     fn has_namespace(&mut self, link: &Link, name: &str) -> Result<bool, Problem> {
-        if PROTECTED_NAMESPACES.contains(&name) {
+        if !self.world.dialect().may_write_into(name) {
             return Err(problems::protected_namespace(name));
         }
         match self.world.objects.namespace(name) {

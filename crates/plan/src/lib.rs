@@ -12,6 +12,7 @@ mod diff;
 mod family;
 mod freshness;
 pub mod link;
+pub mod linkerd;
 pub mod mirror;
 pub mod naming;
 pub mod native;
