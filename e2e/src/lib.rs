@@ -11,6 +11,7 @@ mod command;
 mod gate;
 pub mod image;
 pub mod kubelab;
+pub mod linkerd;
 mod namespace;
 mod network;
 mod wait;

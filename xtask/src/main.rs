@@ -4,6 +4,7 @@ mod bench;
 mod demo;
 mod image;
 mod installs;
+mod interop;
 mod lab;
 mod process;
 mod test;
@@ -23,6 +24,8 @@ enum Task {
     Image(image::Args),
     /// Build for release and run a benchmark
     Bench(bench::Args),
+    /// Reach a pod through a real Linkerd gateway; LINKERD2_PROXY names its program
+    Interop,
     /// Check that `cargo install` gives a working binary, from git and from packaged crates
     Installs,
 }
@@ -34,6 +37,7 @@ fn main() -> ExitCode {
         Task::Test(args) => test::run(args),
         Task::Image(args) => image::run(args),
         Task::Bench(args) => bench::run(args),
+        Task::Interop => interop::run(),
         Task::Installs => installs::run(),
     });
     match farside_e2e::uninterrupted().and(outcome) {

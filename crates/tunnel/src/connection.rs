@@ -13,7 +13,7 @@ use tokio::net::TcpStream;
 use crate::{Caller, Refusal};
 
 /// Finds a dead end within a minute, and comes well before any middlebox forgets an idle flow.
-const KEEPALIVE: TcpKeepalive = TcpKeepalive::new()
+pub(crate) const KEEPALIVE: TcpKeepalive = TcpKeepalive::new()
     .with_time(Duration::from_secs(15))
     .with_interval(Duration::from_secs(15))
     .with_retries(3);

@@ -11,6 +11,7 @@ pub mod certs;
 mod client;
 mod connection;
 mod flow;
+pub mod linkerd;
 mod mux;
 mod refusal;
 mod server;

@@ -6,6 +6,7 @@ mod dns;
 mod explain;
 mod forward;
 mod gateways;
+mod linkerd;
 mod mirrors;
 mod survey;
 mod trace;

@@ -54,7 +54,8 @@ impl Survey {
             let place = reports.iter().position(|report| report.name == object.name_any());
             Link::new(object, place.map(|place| reports.swap_remove(place)))
         };
-        let links = objects?.into_iter().map(link).collect();
+        let mut links: Vec<_> = objects?.into_iter().map(link).collect();
+        links.extend(super::linkerd::links(cluster).await?);
         Ok(Self { installation, leader, links })
     }
 

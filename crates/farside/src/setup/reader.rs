@@ -10,7 +10,7 @@ use rustls::pki_types::CertificateDer;
 use serde_json::{Value, json};
 
 use super::flags::{self, Parsed};
-use super::install::{manifests, rbac};
+use super::install::rbac;
 use super::wait::{Patience, Progress};
 use super::{objects, peer};
 use crate::cluster::Cluster;
@@ -39,11 +39,8 @@ pub fn kubeconfig_secret(exporter: &ClusterName, kubeconfig: &str) -> Value {
 }
 
 pub async fn rehearse(exporter: &Cluster, importer: &ClusterName) -> anyhow::Result<()> {
-    let has_namespace = objects::find(exporter, &manifests::namespace()).await?.is_some();
     for object in account(importer) {
-        if has_namespace || object["metadata"]["namespace"].is_null() {
-            objects::rehearse(exporter, &object).await?;
-        }
+        objects::rehearse(exporter, &object).await?;
     }
     Ok(())
 }
@@ -56,17 +53,24 @@ pub async fn create(
     server: &str,
     patience: Patience,
 ) -> anyhow::Result<String> {
-    // A cluster that runs only Linkerd has none.
-    if objects::find(exporter, &manifests::namespace()).await?.is_none() {
-        objects::apply(exporter, &manifests::namespace()).await?;
-    }
     for mut object in account(importer) {
         grant.inspect(|grant| peer::own(&mut object, grant));
         objects::apply(exporter, &object).await?;
     }
-    let name = account_name(importer);
+    kubeconfig(exporter, keys::NAMESPACE, &account_name(importer), server, patience).await
+}
+
+/// A kubeconfig with the token in the Secret `name`.
+pub async fn kubeconfig(
+    exporter: &Cluster,
+    namespace: &str,
+    name: &str,
+    server: &str,
+    patience: Patience,
+) -> anyhow::Result<String> {
+    let secrets = kube::Api::<Secret>::namespaced(exporter.client.clone(), namespace);
     let issued = async || {
-        let mut data = exporter.own::<Secret>().get(&name).await?.data.unwrap_or_default();
+        let mut data = secrets.get(name).await?.data.unwrap_or_default();
         Ok(match data.remove("token") {
             Some(token) => Progress::Done((token.0, data.remove("ca.crt").unwrap_or_default().0)),
             None => Progress::Pending("Kubernetes has not filled in its Secret".into()),

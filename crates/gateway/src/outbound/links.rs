@@ -34,6 +34,7 @@ pub(crate) struct Link {
 /// How a link's connections reach the peer.
 pub(crate) enum Dialer {
     Farside(Arc<Client>),
+    Linkerd(Arc<farside_tunnel::linkerd::Client>),
     Unusable(Problem),
 }
 
@@ -55,6 +56,7 @@ impl Links {
     pub fn tunnels(&self) -> Vec<(String, usize)> {
         let count = |link: &Link| match &link.dialer {
             Dialer::Farside(client) => Some(client.status().map_or(0, |up| up.tunnels)),
+            Dialer::Linkerd(_) => None,
             Dialer::Unusable(_) => Some(0),
         };
         let links = self.live.read();
@@ -131,11 +133,7 @@ impl Links {
             (GatewayProtocol::Farside, _) => {
                 Dialer::Farside(Arc::new(Client::start(config, &self.budget)))
             }
-            (GatewayProtocol::Linkerd, _) => Dialer::Unusable(Problem::new(
-                "UnsupportedProtocol",
-                "this gateway cannot call a Linkerd gateway",
-                "remove gatewayProtocol from the link",
-            )),
+            (GatewayProtocol::Linkerd, _) => super::linkerd::dialer(config, spec, earlier),
         })
     }
 }

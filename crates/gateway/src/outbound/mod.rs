@@ -1,6 +1,7 @@
 //! The importing half: takes a client's connection on a route port, names its caller, and hands it
 //! to the link.
 
+mod linkerd;
 mod links;
 mod routes;
 mod trace;
@@ -104,6 +105,7 @@ impl Way {
         call.barred = is_outsider.then(|| Arc::clone(&link.same_namespace_only));
         match &link.dialer {
             Dialer::Farside(client) => client.forward(socket, &self.destination, call),
+            Dialer::Linkerd(client) => client.forward(socket, &self.destination, call),
             Dialer::Unusable(problem) => self.refuse(socket, "UnusableLink", call.from, problem),
         }
     }

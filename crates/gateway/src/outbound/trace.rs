@@ -8,8 +8,8 @@ use farside_model::report::Hop;
 use farside_model::routes::Route;
 use farside_tunnel::{Client, Destination, Reason};
 
-use super::destination;
 use super::links::Dialer;
+use super::{destination, linkerd};
 use crate::Gateway;
 use crate::pods::describe;
 
@@ -23,10 +23,10 @@ pub(crate) async fn trace(gateway: &Gateway, port: u16, from: Option<IpAddr>) ->
 }
 
 #[derive(Default)]
-struct Hops(Vec<Hop>);
+pub(super) struct Hops(Vec<Hop>);
 
 /// The hop that failed, and why.
-type Failure = (&'static str, Problem);
+pub(super) type Failure = (&'static str, Problem);
 
 impl Hops {
     async fn follow(
@@ -54,6 +54,7 @@ impl Hops {
         let to = destination(&route, caller);
         match &link.dialer {
             Dialer::Farside(client) => self.probe(client, &route, &to).await,
+            Dialer::Linkerd(client) => linkerd::trace(self, client, route.link.as_str(), &to).await,
             Dialer::Unusable(problem) => Err(("tunnel", problem.clone())),
         }
     }
@@ -83,7 +84,7 @@ impl Hops {
         answer.map(drop).map_err(|refusal| (hop_of(refusal.reason), problem_of(peer, &refusal)))
     }
 
-    fn passed(&mut self, name: &str, detail: String) {
+    pub(super) fn passed(&mut self, name: &str, detail: String) {
         self.0.push(Hop { name: name.to_owned(), detail, problem: None });
     }
 }

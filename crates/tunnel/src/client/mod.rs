@@ -1,6 +1,6 @@
 //! The importer's side: keeps tunnels to one peer, and puts each connection on one of them.
 
-mod addresses;
+pub(crate) mod addresses;
 mod catalog;
 mod dial;
 mod keeper;

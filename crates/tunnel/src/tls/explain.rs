@@ -87,7 +87,7 @@ pub fn explain_alert(alert: AlertDescription) -> Refusal {
     Refusal::new(reason, message)
 }
 
-fn reason_of(error: &CertificateError) -> Reason {
+pub fn reason_of(error: &CertificateError) -> Reason {
     use CertificateError::*;
     match error {
         ApplicationVerificationFailure => Reason::NoGrant,

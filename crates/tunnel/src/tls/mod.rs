@@ -9,7 +9,7 @@ mod pinned;
 use std::sync::{Arc, LazyLock};
 use std::time::{Duration, SystemTime};
 
-pub(crate) use explain::{explain_client_fault, explain_server_fault};
+pub(crate) use explain::{explain_client_fault, explain_server_fault, reason_of};
 pub(crate) use handshake::{Failure, Session, accept, connect};
 pub(crate) use keys::{Keys, MAX_PLAINTEXT, MAX_RECORD, RECORD_HEADER, RECORD_TRAILER, record_len};
 pub(crate) use pinned::{Pinned, verify_client, verify_server};

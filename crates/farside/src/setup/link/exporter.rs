@@ -7,9 +7,9 @@ use kube::Api;
 use serde_json::{Value, json};
 
 use crate::cluster::{Cluster, ClusterArgs};
-use crate::setup::address;
 use crate::setup::peer::Member;
 use crate::setup::wait::{Patience, Progress};
+use crate::setup::{address, reader};
 
 /// All that `link` needs to know of it, whatever its gateway speaks.
 pub struct Exporter {
@@ -20,6 +20,9 @@ pub struct Exporter {
     pub gateway: (String, String),
     /// Set if farside runs there, which then publishes roots and needs a grant.
     pub member: Option<Member>,
+    /// The namespace and name of a Secret with a token for its API, if it has its own account for
+    /// peers. Otherwise one is made.
+    pub token: Option<(String, String)>,
     /// The link's fields that depend on the protocol; with no `member`, `trustRoots` too.
     pub fields: Value,
 }
@@ -33,8 +36,19 @@ impl Exporter {
             domain: member.installation.domain.clone(),
             gateway: (keys::NAMESPACE.into(), keys::GATEWAY.into()),
             member: Some(member),
+            token: None,
             fields: json!({"gatewayProtocol": "", "gatewayIdentity": ""}),
         })
+    }
+
+    /// A kubeconfig with [`Self::token`], if there is one.
+    pub async fn own_kubeconfig(
+        &self,
+        server: &str,
+        patience: Patience,
+    ) -> anyhow::Result<Option<String>> {
+        let Some((namespace, name)) = &self.token else { return Ok(None) };
+        reader::kubeconfig(&self.cluster, namespace, name, server, patience).await.map(Some)
     }
 
     pub async fn addresses(&self, patience: Patience) -> anyhow::Result<Vec<String>> {

@@ -2,6 +2,7 @@
 
 mod exporter;
 mod fields;
+mod linkerd;
 mod selector;
 
 use anyhow::{Context, ensure};
@@ -12,6 +13,7 @@ use serde_json::json;
 
 use self::exporter::Exporter;
 use self::fields::LinkFields;
+use self::linkerd::LinkerdFlags;
 use super::allow::{self, GrantFields};
 use super::peer::{self, Change, Member};
 use super::wait::{Patience, Progress};
@@ -31,7 +33,8 @@ const FOUND_ADDRESSES: &str = "farside.dev/found-addresses";
 #[command(after_help = "Examples:
   farside link --context west --into east
   farside link --context west --into east --namespaces db --original-names db/mongo
-  farside link --context west > link-for-east.yaml")]
+  farside link --context west > link-for-east.yaml
+  farside link --context west --into east --gateway-protocol linkerd")]
 pub struct Link {
     /// Apply the link in this context and its grant here, then wait until they connect; fields
     /// without a flag stay
@@ -56,6 +59,8 @@ pub struct Link {
     fields: LinkFields,
     #[command(flatten)]
     grant: GrantFields,
+    #[command(flatten)]
+    linkerd: LinkerdFlags,
 }
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
@@ -69,10 +74,14 @@ enum Discovery {
 impl Link {
     pub async fn run(self, access: &ClusterArgs) -> anyhow::Result<()> {
         ensure!(
+            !self.linkerd.are_in_use() || !self.grant.are_given(),
+            "Linkerd has no grants, so --namespaces and --services do not apply; use --selector"
+        );
+        ensure!(
             self.into.is_some() || !self.grant.are_given(),
             "--namespaces and --services belong to the grant: add --into, or pass them to `farside allow`"
         );
-        let exporter = Exporter::farside(access).await?;
+        let exporter = self.linkerd.exporter(access).await?;
         match &self.into {
             None => self.print(&exporter).await,
             Some(context) => {
@@ -86,6 +95,15 @@ impl Link {
     async fn print(&self, exporter: &Exporter) -> anyhow::Result<()> {
         let (link, api_server) = self.draft(exporter, None).await?;
         let Some(api_server) = api_server else { return yaml::print(&[link.wanted]) };
+        let kubeconfig = match exporter.own_kubeconfig(&api_server, self.patience).await? {
+            Some(kubeconfig) => kubeconfig,
+            None => self.make_reader(exporter, &api_server).await?,
+        };
+        output::warning("this output holds a token: hand it over as you would a password");
+        yaml::print(&[reader::kubeconfig_secret(&exporter.name, &kubeconfig), link.wanted])
+    }
+
+    async fn make_reader(&self, exporter: &Exporter, api_server: &str) -> anyhow::Result<String> {
         let importer = self.importer.as_ref().context(
             "the read-only account is named after the importing cluster: pass --importer or --into",
         )?;
@@ -94,10 +112,7 @@ impl Link {
         reader::rehearse(cluster, importer).await?;
         let grant =
             cluster.all::<ClusterGrant>().get_opt(importer.as_str()).await?.map(|g| json!(g));
-        let kubeconfig =
-            reader::create(cluster, importer, grant.as_ref(), &api_server, self.patience).await?;
-        output::warning("this output holds a token: hand it over as you would a password");
-        yaml::print(&[reader::kubeconfig_secret(&exporter.name, &kubeconfig), link.wanted])
+        reader::create(cluster, importer, grant.as_ref(), api_server, self.patience).await
     }
 
     async fn apply(&self, exporter: &Exporter, importer: &Member) -> anyhow::Result<()> {
@@ -105,7 +120,9 @@ impl Link {
         let (link, api_server) = self.draft(exporter, Some(importer)).await?;
         link.rehearse(here).await?;
         if api_server.is_some() {
-            reader::rehearse(there, importer.name()).await?;
+            if exporter.token.is_none() {
+                reader::rehearse(there, importer.name()).await?;
+            }
             objects::rehearse(here, &reader::kubeconfig_secret(&exporter.name, "")).await?;
         }
 
@@ -116,9 +133,11 @@ impl Link {
             grant = Some(change.apply(there).await?);
         }
         if let Some(api_server) = api_server {
-            let kubeconfig =
-                reader::create(there, importer.name(), grant.as_ref(), &api_server, self.patience)
-                    .await?;
+            let (name, grant) = (importer.name(), grant.as_ref());
+            let kubeconfig = match exporter.own_kubeconfig(&api_server, self.patience).await? {
+                Some(kubeconfig) => kubeconfig,
+                None => reader::create(there, name, grant, &api_server, self.patience).await?,
+            };
             // The Secret comes before the link that needs it, and is then handed to that link.
             let mut secret = reader::kubeconfig_secret(&exporter.name, &kubeconfig);
             objects::apply(here, &secret).await?;
@@ -146,6 +165,9 @@ impl Link {
         exporter: &Exporter,
         importer: Option<&Member>,
     ) -> anyhow::Result<(Change, Option<String>)> {
+        if self.linkerd.are_in_use() {
+            linkerd::ensure_trusted(exporter, importer, self.patience).await?;
+        }
         let here = importer.map(|importer| &importer.cluster);
         let mut link = Change::start::<ClusterLink>(&exporter.name, here).await?;
         link.set(self.fields.given())?;

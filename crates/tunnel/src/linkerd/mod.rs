@@ -1,0 +1,128 @@
+//! The importer's side of a link to Linkerd's gateway.
+//!
+//! That gateway does not multiplex opaque streams, so each connection has a TLS session and a task
+//! of its own. Nor does it answer the transport header: it tells a caller nothing but by closing.
+
+mod dial;
+mod relay;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use farside_linkerd::header::Header;
+use farside_model::Problem;
+use parking_lot::Mutex;
+use tokio::io::AsyncReadExt;
+use tokio::net::TcpStream;
+use tokio::time::timeout;
+use tokio_util::sync::CancellationToken;
+
+use self::dial::Dialer;
+use crate::connection::Connection;
+use crate::{ClientConfig, Connected, Destination, Ending, Local, Observer, Reason, Refusal};
+
+/// The gateway waits 3 s for a Service to get an endpoint before it hangs up.
+const PROBE_TIME: Duration = Duration::from_secs(4);
+
+#[derive(Clone, PartialEq)]
+pub struct Config {
+    pub peer: ClientConfig,
+    /// The name in the gateway's certificate.
+    pub identity: String,
+    /// The peer's cluster domain.
+    pub domain: String,
+}
+
+/// Dropping it resets its connections.
+pub struct Client {
+    dialer: Mutex<Arc<Dialer>>,
+    dropped: CancellationToken,
+}
+
+impl Client {
+    /// Starts resolving the gateway's addresses, on the current runtime.
+    pub fn start(config: Config) -> Self {
+        Self { dialer: Mutex::new(Arc::new(Dialer::new(config))), dropped: Default::default() }
+    }
+
+    /// Established connections carry on.
+    pub fn update(&self, config: Config) {
+        let mut dialer = self.dialer.lock();
+        if dialer.config != config {
+            *dialer = Arc::new(Dialer::new(config));
+        }
+    }
+
+    /// Takes over an accepted socket. A refusal resets it.
+    pub fn forward(&self, socket: TcpStream, to: &Destination, observer: Box<dyn Observer>) {
+        let mut connection = Connection::new(Local::Tcp(socket), observer);
+        let dialer = self.dialer();
+        let header = match header(to, &dialer.config.domain) {
+            Ok(header) => header,
+            Err(why) => return connection.end(Ending::Refused(why)),
+        };
+        tokio::spawn(self.dropped.clone().run_until_cancelled_owned(async move {
+            let opened = Box::pin(async move { dialer.open(&header).await }).await;
+            let ending = match opened {
+                Ok(stream) => relay::run(&mut connection, stream).await,
+                Err(why) => Ending::Refused(why),
+            };
+            connection.end(ending);
+        }));
+    }
+
+    /// Asks for `to` and listens for a while. Returns what can be said of the pod.
+    pub async fn probe(&self, to: &Destination) -> Result<String, Refusal> {
+        let dialer = self.dialer();
+        let header = header(to, &dialer.config.domain)?;
+        let mut stream = dialer.open(&header).await?;
+        match timeout(PROBE_TIME, stream.read(&mut [0])).await {
+            Ok(Ok(_)) => Ok(format!("{header} answers")),
+            Ok(Err(error)) => Err(dial::alert(&error).unwrap_or_else(|| {
+                let message = format!(
+                    "Linkerd's gateway hung up on {header}: it has no ready pod, the pod refuses \
+                     that port, a policy denies us, or the link's clusterDomain is wrong; the log \
+                     of its linkerd-proxy says which"
+                );
+                Refusal::new(Reason::PodUnreachable, message)
+            })),
+            Err(_) => Ok(format!(
+                "Linkerd's gateway holds the connection to {header} open, which it would also do \
+                 if the Service did not exist"
+            )),
+        }
+    }
+
+    /// Shakes hands, to learn whether the gateway is the link's and takes our certificate.
+    pub async fn check(&self) -> Result<Connected, Refusal> {
+        self.dialer().check().await
+    }
+
+    fn dialer(&self) -> Arc<Dialer> {
+        self.dialer.lock().clone()
+    }
+}
+
+impl Drop for Client {
+    fn drop(&mut self) {
+        self.dropped.cancel();
+    }
+}
+
+/// A refusal of this module, which has its remedy after its cause.
+pub fn problem(refusal: &Refusal) -> Problem {
+    let parts = refusal.message.rsplit_once("; ");
+    let (cause, remedy) = parts.unwrap_or((&refusal.message, "correct the link"));
+    let reason = match refusal.reason {
+        Reason::WrongName => "WrongGatewayIdentity",
+        Reason::UnknownCa | Reason::BadCertificate => "UntrustedPeer",
+        Reason::Expired => "CertificateExpired",
+        other => other.as_str(),
+    };
+    Problem::new(reason, cause, remedy)
+}
+
+fn header(to: &Destination, domain: &str) -> Result<Header, Refusal> {
+    Header::of(to.hostname.as_deref(), &to.service, &to.namespace, domain, to.port)
+        .map_err(|error| Refusal::new(Reason::BadTarget, error.to_string()))
+}
