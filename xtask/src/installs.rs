@@ -24,6 +24,8 @@ pub fn run() -> Result<()> {
 
 fn install(root: &Path) -> Result<Command> {
     let mut command = cargo(["install", "--debug", "--locked", "--root"]);
+    // As in the workspace, whose profiles a package does not carry.
+    command.env("CARGO_PROFILE_DEV_DEBUG", "false");
     command.arg(root).arg("--target-dir").arg(target_dir()?);
     Ok(command)
 }
