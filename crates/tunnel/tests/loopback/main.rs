@@ -2,5 +2,11 @@
 
 #![allow(clippy::unwrap_used, reason = "helpers of tests")]
 
+mod balancer;
+mod budget;
 mod bytes;
+mod certificates;
+mod faults;
+mod limits;
+mod protocol;
 mod rig;
