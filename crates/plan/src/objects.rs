@@ -158,7 +158,14 @@ impl Objects {
         self.reserved.insert(key.clone(), unit.clone());
     }
 
-    pub fn release(&mut self, key: &ObjectKey) {
+    /// Frees the names of the unit's creates that came to nothing.
+    pub fn release_all(&mut self, unit: &Unit) {
+        let keys: Vec<_> =
+            self.reserved.iter().filter(|(_, u)| *u == unit).map(|(key, _)| key.clone()).collect();
+        keys.iter().for_each(|key| self.release(key));
+    }
+
+    fn release(&mut self, key: &ObjectKey) {
         if let Some(unit) = self.reserved.remove(key) {
             self.count(key, &unit, -1);
         }

@@ -1,0 +1,192 @@
+//! Writes that did not work, and when to try each again. One object's trouble delays no other.
+
+use std::collections::HashMap;
+use std::hash::{DefaultHasher, Hash, Hasher};
+use std::time::Duration;
+
+use farside_model::Problem;
+use farside_plan::{ObjectRef, Verb, Write};
+use farside_runtime::backoff::Backoff;
+use tokio::time::Instant;
+
+use super::apply::verb_name;
+
+/// A write that is needed again this often, unchanged, is being undone by someone.
+const MOST_REPEATS: u8 = 4;
+const AFTER_REFUSAL: Backoff = Backoff::new(Duration::from_millis(500), Duration::from_secs(60));
+const AFTER_SILENCE: Backoff = Backoff::new(Duration::from_millis(250), Duration::from_secs(4));
+
+#[derive(Debug, Default)]
+pub struct Setbacks(HashMap<ObjectRef, History>);
+
+#[derive(Debug, Default)]
+struct History {
+    content: u64,
+    repeats: u8,
+    /// None while the cause is the API server's and not this object's.
+    problem: Option<Problem>,
+    backoff: Option<Backoff>,
+    retry_at: Option<Instant>,
+}
+
+impl Setbacks {
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    /// Forgets the objects that need no write any more.
+    pub fn limit_to(&mut self, writes: &[Write]) {
+        if !self.0.is_empty() {
+            let needed =
+                writes.iter().filter_map(|write| self.0.remove_entry(&write.object.reference()));
+            self.0 = needed.collect();
+        }
+    }
+
+    pub fn is_due(&self, write: &Write) -> bool {
+        self.of(write).and_then(|history| history.retry_at).is_none_or(|at| at <= Instant::now())
+    }
+
+    pub fn was_refused(&self, write: &Write) -> bool {
+        self.of(write).is_some_and(|history| history.problem.is_some())
+    }
+
+    pub fn next_retry(&self) -> Option<Instant> {
+        let now = Instant::now();
+        self.0.values().filter_map(|history| history.retry_at).filter(|at| *at > now).min()
+    }
+
+    /// The first object's problem stands for all.
+    pub fn problem(&self) -> Option<&Problem> {
+        let problems =
+            self.0.iter().filter_map(|(object, history)| Some((object, history.problem.as_ref()?)));
+        problems.min_by_key(|(object, _)| *object).map(|(_, problem)| problem)
+    }
+
+    pub fn sending(&mut self, write: &Write) {
+        let history = self.0.entry(write.object.reference()).or_default();
+        let content = fingerprint(write);
+        if std::mem::replace(&mut history.content, content) != content {
+            history.repeats = 0;
+        }
+    }
+
+    /// The API server took the write, or showed that it was stale.
+    pub fn answered(&mut self, object: &ObjectRef) {
+        let history = self.0.entry(object.clone()).or_default();
+        history.repeats = history.repeats.saturating_add(1);
+        if history.repeats < MOST_REPEATS {
+            (history.problem, history.backoff, history.retry_at) = (None, None, None);
+            return;
+        }
+        let message = format!("{object} does not stay as farside writes it");
+        let remedy = "exempt objects labelled app.kubernetes.io/managed-by=farside from the webhook or controller that changes it";
+        history.fail(Some(Problem::new("Overwritten", message, remedy)));
+    }
+
+    pub fn refused(&mut self, object: &ObjectRef, verb: Verb, cause: &str) {
+        self.0.entry(object.clone()).or_default().fail(Some(refusal(object, verb, cause)));
+    }
+
+    pub fn unanswered(&mut self, object: &ObjectRef) {
+        let history = self.0.entry(object.clone()).or_default();
+        history.fail(history.problem.clone());
+    }
+
+    fn of(&self, write: &Write) -> Option<&History> {
+        (!self.0.is_empty()).then(|| self.0.get(&write.object.reference())).flatten()
+    }
+}
+
+impl History {
+    fn fail(&mut self, problem: Option<Problem>) {
+        if problem.is_some() != self.problem.is_some() {
+            self.backoff = None;
+        }
+        let backoff = self.backoff.get_or_insert(if problem.is_some() {
+            AFTER_REFUSAL
+        } else {
+            AFTER_SILENCE
+        });
+        self.retry_at = Some(Instant::now() + backoff.pause());
+        self.problem = problem;
+    }
+}
+
+fn refusal(object: &ObjectRef, verb: Verb, cause: &str) -> Problem {
+    let has = |words: &str| cause.contains(words);
+    let (reason, remedy) = if has("exceeded quota") {
+        ("QuotaExceeded", "raise that ResourceQuota, or import less")
+    } else if has("webhook") || has("AdmissionPolicy") {
+        (
+            "AdmissionDenied",
+            "let objects labelled app.kubernetes.io/managed-by=farside pass it, or satisfy it with the link's mirrorLabels",
+        )
+    } else if has("failed to allocate") {
+        ("NoClusterIP", "widen the cluster's Service range, or import less")
+    } else if has("cannot") && has("resource") && has("forbidden") {
+        ("Forbidden", "restore the controller's RBAC by installing again")
+    } else {
+        ("WriteRefused", "remove that cause; the write is retried")
+    };
+    Problem::new(reason, format!("cannot {} {object}: {cause}", verb_name(verb)), remedy)
+}
+
+fn fingerprint(write: &Write) -> u64 {
+    let json = serde_json::to_string(&write.object).unwrap_or_default();
+    let version = write.object.meta().resource_version.as_deref().unwrap_or("");
+    let mut hasher = DefaultHasher::new();
+    write.verb.hash(&mut hasher);
+    json.split(&format!("\"resourceVersion\":\"{version}\""))
+        .for_each(|part| part.hash(&mut hasher));
+    hasher.finish()
+}
+
+#[cfg(test)]
+mod tests {
+    use farside_model::ObjectKey;
+    use farside_plan::object::meta_at;
+    use k8s_openapi::api::core::v1::Service;
+
+    use super::*;
+
+    fn update(version: u8) -> Write {
+        let mut metadata = meta_at(&ObjectKey::new("db", "mongo-west"));
+        metadata.resource_version = Some(version.to_string());
+        Write::new(Verb::Update, Service { metadata, ..Service::default() })
+    }
+
+    #[test]
+    fn a_write_that_is_always_undone_becomes_a_problem_and_waits() {
+        let mut setbacks = Setbacks::default();
+        for version in 0..MOST_REPEATS {
+            assert!(setbacks.is_due(&update(version)) && setbacks.problem().is_none());
+            setbacks.sending(&update(version));
+            setbacks.answered(&update(version).object.reference());
+        }
+        assert_eq!(setbacks.problem().unwrap().reason, "Overwritten");
+        assert!(setbacks.0.values().all(|history| history.retry_at.is_some()));
+        setbacks.limit_to(&[]);
+        assert!(setbacks.is_empty());
+    }
+
+    #[test]
+    fn refusals_are_named_by_their_cause() {
+        let object = update(0).object.reference();
+        for (cause, reason) in [
+            (
+                "services \"x\" is forbidden: exceeded quota: q, requested: services=1",
+                "QuotaExceeded",
+            ),
+            ("admission webhook \"w\" denied the request", "AdmissionDenied"),
+            (
+                "Internal error occurred: failed to allocate a serviceIP: range is full",
+                "NoClusterIP",
+            ),
+            ("services is forbidden: User \"u\" cannot create resource \"services\"", "Forbidden"),
+            ("something new", "WriteRefused"),
+        ] {
+            assert_eq!(refusal(&object, Verb::Create, cause).reason, reason);
+        }
+    }
+}

@@ -1,0 +1,259 @@
+//! Which gateway pods the slices should list, and telling each pod once they do or no longer do.
+
+use std::collections::BTreeMap;
+use std::net::IpAddr;
+use std::time::Duration;
+
+use farside_model::keys;
+use farside_model::report::{ROUTES_PATH, ServedRoutes};
+use farside_runtime::admin;
+use farside_runtime::watch::Change;
+use jiff::Timestamp;
+use k8s_openapi::api::core::v1::{Pod, PodCondition};
+use kube::api::{Patch, PatchParams};
+use tokio::net::TcpStream;
+use tokio::time::{Instant, timeout};
+
+/// Each change of the list rewrites every slice, so changes that come together are applied together.
+const SETTLE: Duration = Duration::from_millis(250);
+const WAIT_FOR_STARTING: Duration = Duration::from_secs(2);
+const RESEND_AFTER: Duration = Duration::from_secs(2);
+const CALL_DEADLINE: Duration = Duration::from_secs(5);
+
+#[derive(Debug, Default)]
+pub struct Gateways {
+    pods: BTreeMap<String, GatewayPod>,
+    listed: Option<Vec<IpAddr>>,
+    /// None until the pods have been listed, and while the slices' list is right.
+    due: Option<Instant>,
+    known: bool,
+}
+
+#[derive(Debug, Default)]
+struct GatewayPod {
+    addresses: Vec<IpAddr>,
+    /// It has its routes, and its node is alive.
+    serving: bool,
+    terminating: bool,
+    /// Our condition on it.
+    told: Option<bool>,
+    told_at: Option<(bool, Instant)>,
+}
+
+impl Gateways {
+    pub fn observe(&mut self, change: Change<Pod>) {
+        match change {
+            Change::Listed(pod) | Change::Put(pod) => {
+                let entry =
+                    self.pods.entry(pod.metadata.name.clone().unwrap_or_default()).or_default();
+                *entry = GatewayPod { told_at: entry.told_at, ..GatewayPod::read(&pod) };
+            }
+            Change::Deleted(pod) => {
+                drop(self.pods.remove(pod.metadata.name.as_deref().unwrap_or("")))
+            }
+            Change::ListEnd(present) => {
+                self.pods.retain(|name, _| present.iter().any(|key| key.name == *name));
+                self.known = true;
+            }
+            Change::Failed(_) => {}
+        }
+        if self.known {
+            let delay = self.delay();
+            self.due =
+                delay.map(|delay| self.due.into_iter().fold(Instant::now() + delay, Instant::min));
+        }
+    }
+
+    pub fn due(&self) -> Option<Instant> {
+        self.due
+    }
+
+    /// The list that the slices get from now on.
+    pub fn commit(&mut self) -> Vec<IpAddr> {
+        self.due = None;
+        self.listed.insert(self.wanted()).clone()
+    }
+
+    pub fn has_committed(&self) -> bool {
+        self.listed.is_some()
+    }
+
+    /// Whether any pod has yet to hear if it is listed.
+    pub fn has_news(&self) -> bool {
+        self.pods.values().any(|pod| pod.news(self.listed.as_deref()).is_some())
+    }
+
+    /// The pods to tell. Call it only when every slice has the committed list.
+    pub fn take_news(&mut self) -> Vec<(String, bool)> {
+        let listed = self.listed.as_deref();
+        let news = self.pods.iter_mut().filter_map(|(name, pod)| {
+            let is_listed = pod.news(listed)?;
+            pod.told_at = Some((is_listed, Instant::now()));
+            Some((name.clone(), is_listed))
+        });
+        news.collect()
+    }
+
+    /// One address of each pod that a slice might still lead to.
+    pub fn running(&self) -> Vec<IpAddr> {
+        let running = self.pods.values().filter(|pod| pod.serving);
+        running.filter_map(|pod| pod.addresses.first().copied()).collect()
+    }
+
+    /// Pods that are told to end stay listed while their replacements are all still starting.
+    fn wanted(&self) -> Vec<IpAddr> {
+        let staying = || self.pods.values().filter(|pod| !pod.terminating);
+        let bridge = staying().next().is_some() && !staying().any(|pod| pod.serving);
+        let listed = |pod: &&GatewayPod| {
+            pod.serving && (!pod.terminating || bridge && pod.told == Some(true))
+        };
+        let mut addresses: Vec<_> =
+            self.pods.values().filter(listed).flat_map(|pod| pod.addresses.clone()).collect();
+        addresses.sort();
+        addresses.dedup();
+        addresses
+    }
+
+    fn delay(&self) -> Option<Duration> {
+        let Some(listed) = &self.listed else { return Some(Duration::ZERO) };
+        let answers =
+            |address| self.pods.values().any(|pod| pod.serving && pod.addresses.contains(address));
+        if *listed == self.wanted() {
+            None
+        } else if listed.is_empty() || !listed.iter().all(answers) {
+            Some(Duration::ZERO)
+        } else if self.pods.values().any(|pod| !pod.serving && !pod.terminating) {
+            Some(WAIT_FOR_STARTING)
+        } else {
+            Some(SETTLE)
+        }
+    }
+}
+
+impl GatewayPod {
+    fn read(pod: &Pod) -> Self {
+        let status = pod.status.clone().unwrap_or_default();
+        let condition = |kind: &str| {
+            status.conditions.iter().flatten().find(|condition| condition.type_ == kind)
+        };
+        let is_true = |condition: &PodCondition| condition.status == "True";
+        // When a node dies only Ready turns false. Our own gate does that too, with its reason.
+        let alive = condition("Ready")
+            .is_some_and(|c| is_true(c) || c.reason.as_deref() == Some("ReadinessGatesNotReady"));
+        Self {
+            addresses: status
+                .pod_ips
+                .iter()
+                .flatten()
+                .filter_map(|ip| ip.ip.parse().ok())
+                .collect(),
+            serving: alive && condition("ContainersReady").is_some_and(is_true),
+            terminating: pod.metadata.deletion_timestamp.is_some(),
+            told: condition(keys::LISTED_CONDITION).map(is_true),
+            told_at: None,
+        }
+    }
+
+    fn news(&self, listed: Option<&[IpAddr]>) -> Option<bool> {
+        let listed = listed?;
+        let is_listed =
+            self.serving && self.addresses.iter().any(|address| listed.contains(address));
+        let matters = is_listed || self.terminating || self.told.is_some();
+        let just_told =
+            self.told_at.is_some_and(|(told, at)| told == is_listed && at.elapsed() < RESEND_AFTER);
+        (matters && self.told != Some(is_listed) && !just_told).then_some(is_listed)
+    }
+}
+
+/// Sets a pod's readiness gate. A failure is retried when the pod is still seen without it.
+pub async fn tell(pods: kube::Api<Pod>, name: String, listed: bool) -> bool {
+    let (status, reason) = if listed { ("True", "Listed") } else { ("False", "Unlisted") };
+    let condition = serde_json::json!({
+        "type": keys::LISTED_CONDITION, "status": status, "reason": reason,
+        "lastTransitionTime": Timestamp::now().strftime("%FT%TZ").to_string(),
+    });
+    let patch = Patch::Strategic(serde_json::json!({"status": {"conditions": [condition]}}));
+    match timeout(CALL_DEADLINE, pods.patch_status(&name, &PatchParams::default(), &patch)).await {
+        Ok(Ok(_)) => {
+            tracing::info!(pod = name, listed, "told a gateway");
+            return true;
+        }
+        Ok(Err(kube::Error::Api(status))) if status.is_not_found() => {}
+        Ok(Err(error)) => tracing::warn!(
+            pod = name,
+            cause = farside_runtime::describe(&error),
+            "cannot tell a gateway"
+        ),
+        Err(_) => tracing::warn!(pod = name, "telling a gateway timed out"),
+    }
+    false
+}
+
+/// What each gateway serves. None unless all of them answer.
+pub async fn poll(addresses: Vec<IpAddr>, port: u16) -> Option<Vec<ServedRoutes>> {
+    let ask = async |address: IpAddr| {
+        let page = async {
+            admin::fetch(TcpStream::connect((address, port)).await?, "gateway", ROUTES_PATH).await
+        };
+        let served = timeout(CALL_DEADLINE, page)
+            .await
+            .ok()
+            .and_then(|page| serde_json::from_slice(&page.ok()?).ok());
+        if served.is_none() {
+            tracing::warn!(%address, port, "a gateway did not report its routes; no route port is reused until it does");
+        }
+        served
+    };
+    futures::future::join_all(addresses.into_iter().map(ask)).await.into_iter().collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn gateways(pods: &[(bool, bool, Option<bool>)]) -> Gateways {
+        let pod = |(index, &(serving, terminating, told)): (usize, _)| {
+            let addresses = vec![address(index)];
+            (index.to_string(), GatewayPod { addresses, serving, terminating, told, told_at: None })
+        };
+        Gateways { pods: pods.iter().enumerate().map(pod).collect(), ..Gateways::default() }
+    }
+
+    fn address(index: usize) -> IpAddr {
+        IpAddr::from([127, 0, 0, u8::try_from(index).unwrap()])
+    }
+
+    #[test]
+    fn a_terminating_pod_is_replaced_by_a_serving_one_and_both_are_told() {
+        let mut gateways =
+            gateways(&[(true, true, Some(true)), (true, false, None), (false, false, None)]);
+        assert_eq!(gateways.commit(), [address(1)]);
+        assert_eq!(gateways.take_news(), [("0".to_owned(), false), ("1".to_owned(), true)]);
+        assert!(!gateways.has_news());
+    }
+
+    #[test]
+    fn terminating_pods_bridge_until_a_replacement_serves_but_not_when_none_is_coming() {
+        assert_eq!(
+            gateways(&[(true, true, Some(true)), (false, false, None)]).commit(),
+            [address(0)]
+        );
+        assert!(gateways(&[(true, true, Some(true))]).commit().is_empty());
+    }
+
+    #[test]
+    fn a_pod_on_a_dead_node_is_not_serving() {
+        let with_reason = |reason: Option<&str>| {
+            let conditions = [
+                serde_json::json!({"type": "ContainersReady", "status": "True"}),
+                serde_json::json!({"type": "Ready", "status": "False", "reason": reason}),
+            ];
+            GatewayPod::read(
+                &serde_json::from_value(serde_json::json!({"status": {"conditions": conditions}}))
+                    .unwrap(),
+            )
+        };
+        assert!(with_reason(Some("ReadinessGatesNotReady")).serving);
+        assert!(!with_reason(None).serving);
+    }
+}

@@ -1,0 +1,257 @@
+//! One term of office: feeds links, catalogs and gateway pods to the engine, and reports back.
+
+use std::collections::HashMap;
+use std::convert::Infallible;
+use std::sync::Arc;
+use std::time::Duration;
+
+use farside_model::report::{LinkReport, ServedRoutes};
+use farside_model::{CatalogEvent, ClusterLink, ClusterName, Problem, keys};
+use farside_plan::native::Native;
+use farside_runtime::watch::{self, Change, Config};
+use futures::StreamExt;
+use k8s_openapi::api::core::v1::Pod;
+use kube::core::DeserializeGuard;
+use kube::{Api, Client, Resource};
+use tokio::sync::{mpsc, oneshot};
+use tokio::task::JoinSet;
+use tokio::time::{Instant, MissedTickBehavior, interval, sleep_until};
+
+use crate::engine::{Engine, Scope};
+use crate::gateways::{self, Gateways};
+use crate::lease::Leadership;
+use crate::links::Links;
+use crate::metrics::Metrics;
+use crate::status::{self, Announced};
+
+pub type ReportRequest = oneshot::Sender<Vec<LinkReport>>;
+
+const REPORT_INTERVAL: Duration = Duration::from_millis(500);
+const POLL_INTERVAL: Duration = Duration::from_secs(30);
+const POLL_INTERVAL_WHILE_SHORT_OF_PORTS: Duration = Duration::from_secs(5);
+
+struct Leader<'a> {
+    client: &'a Client,
+    leadership: Leadership,
+    metrics: &'a Metrics,
+    engine: Engine,
+    links: Links,
+    links_listed: bool,
+    gateways: Gateways,
+    announced: HashMap<ClusterName, Announced>,
+    /// The engine's revision that the statuses were last found right for.
+    reported: Option<u64>,
+    reporting: JoinSet<bool>,
+    telling: JoinSet<()>,
+    polls: JoinSet<Option<Vec<ServedRoutes>>>,
+    polled_at: Option<Instant>,
+}
+
+pub async fn lead(
+    client: &Client,
+    cluster: &ClusterName,
+    leadership: Leadership,
+    metrics: &Metrics,
+    requests: &mut mpsc::Receiver<ReportRequest>,
+) -> Infallible {
+    let scope =
+        Scope { endpoints_labels: format!("{}={}", keys::MANAGED_BY, keys::MANAGER), routes: true };
+    let mut leader = Leader {
+        client,
+        engine: Engine::new(
+            client,
+            &scope,
+            Arc::new(Native::default()),
+            leadership.clone(),
+            metrics.clone(),
+        ),
+        leadership,
+        metrics,
+        links: Links::new(client, cluster),
+        links_listed: false,
+        gateways: Gateways::default(),
+        announced: HashMap::new(),
+        reported: None,
+        reporting: JoinSet::new(),
+        telling: JoinSet::new(),
+        polls: JoinSet::new(),
+        polled_at: None,
+    };
+    let mut links = watch::changes(
+        Api::<DeserializeGuard<ClusterLink>>::all(client.clone()),
+        Config::default(),
+    );
+    let mut pods = watch::changes(leader.pods(), Config::default().labels(keys::GATEWAY_PODS));
+    let mut rounds = interval(REPORT_INTERVAL);
+    rounds.set_missed_tick_behavior(MissedTickBehavior::Delay);
+    loop {
+        let relist_at = leader.gateways.due();
+        tokio::select! {
+            () = leader.engine.step() => {}
+            Some((link, event)) = leader.links.next() => leader.note_catalog(&link, event),
+            Some(change) = links.next() => leader.note_link(change),
+            Some(change) = pods.next() => leader.gateways.observe(change),
+            () = sleep_until(relist_at.unwrap_or_else(Instant::now)), if relist_at.is_some() => {
+                let gateways = leader.gateways.commit();
+                tracing::info!(?gateways, "listing gateways");
+                leader.engine.set_dialect(Arc::new(Native { gateways }));
+            }
+            Some(Ok(Some(served))) = leader.polls.join_next() => leader.engine.note_served(&served),
+            Some(reply) = requests.recv(), if leader.engine.has_surveyed() => drop(reply.send(leader.reports())),
+            _ = rounds.tick() => {
+                leader.report();
+                leader.poll_gateways();
+            }
+        }
+        if leader.links_listed && leader.gateways.has_committed() {
+            leader.engine.open();
+        }
+        leader.tell_gateways();
+    }
+}
+
+impl Leader<'_> {
+    fn pods(&self) -> Api<Pod> {
+        Api::namespaced(self.client.clone(), keys::NAMESPACE)
+    }
+
+    fn note_link(&mut self, change: Change<DeserializeGuard<ClusterLink>>) {
+        self.reported = None;
+        let (link, deleted) = match change {
+            Change::Listed(link) | Change::Put(link) => (link, false),
+            Change::Deleted(link) => (link, true),
+            Change::ListEnd(present) => {
+                let names = self
+                    .links
+                    .all
+                    .keys()
+                    .filter(|name| !present.iter().any(|key| key.name == name.as_str()));
+                names.cloned().collect::<Vec<_>>().iter().for_each(|name| self.drop_link(name));
+                self.links_listed = true;
+                return;
+            }
+            Change::Failed(_) => return,
+        };
+        let Some(name) =
+            link.meta().name.as_deref().and_then(|name| name.parse::<ClusterName>().ok())
+        else {
+            return;
+        };
+        match link.0 {
+            Ok(link) if !deleted && link.metadata.deletion_timestamp.is_none() => {
+                self.engine.set_link(
+                    &name,
+                    link.metadata.uid.as_deref().unwrap_or(""),
+                    link.spec.clone(),
+                );
+                self.links.put(&name, link);
+            }
+            Ok(_) => self.drop_link(&name),
+            Err(invalid) => {
+                tracing::error!(link = %name, cause = invalid.error, "the link cannot be read; its mirrors stay as they are");
+                self.drop_link(&name);
+            }
+        }
+    }
+
+    fn drop_link(&mut self, name: &ClusterName) {
+        self.links.all.remove(name);
+        self.announced.remove(name);
+        self.engine.remove_link(name);
+        self.metrics.forget_link(name.as_str());
+    }
+
+    fn note_catalog(&mut self, link: &ClusterName, event: CatalogEvent) {
+        if let CatalogEvent::Probe { round_trip } = event {
+            self.metrics.note_probe(link.as_str(), round_trip);
+        }
+        self.engine.note_catalog(link, event);
+    }
+
+    fn tell_gateways(&mut self) {
+        if !self.gateways.has_news() || !self.engine.has_relisted() || !self.leadership.holds() {
+            return;
+        }
+        while self.telling.try_join_next().is_some() {}
+        for (pod, listed) in self.gateways.take_news() {
+            let (told, metrics) = (gateways::tell(self.pods(), pod, listed), self.metrics.clone());
+            self.telling.spawn(async move {
+                metrics.count_write("Pod", "update", if told.await { "ok" } else { "refused" });
+            });
+        }
+    }
+
+    fn poll_gateways(&mut self) {
+        let short = self.engine.world().routes.wants_ports();
+        let pause = if short { POLL_INTERVAL_WHILE_SHORT_OF_PORTS } else { POLL_INTERVAL };
+        if self.engine.has_surveyed() && self.polled_at.is_none_or(|at| at.elapsed() >= pause) {
+            self.polled_at = Some(Instant::now());
+            self.polls.spawn(gateways::poll(self.gateways.running(), keys::ADMIN_PORT));
+        }
+    }
+
+    fn report(&mut self) {
+        while self.reporting.try_join_next().is_some() {}
+        let is_news = self.reported != Some(self.engine.revision());
+        if !is_news
+            || !self.reporting.is_empty()
+            || !self.engine.has_surveyed()
+            || !self.leadership.holds()
+        {
+            return;
+        }
+        let table_problem = self.engine.table_problem();
+        for (name, followed) in &self.links.all {
+            let summary = self.engine.summary(name);
+            let Some(status) = status::wanted(followed, &summary, table_problem.as_ref()) else {
+                continue;
+            };
+            let (link, connected) = (&followed.link, followed.connection == Some(Ok(())));
+            self.metrics.note_link(name.as_str(), connected, &summary);
+            if connected {
+                for found in
+                    self.announced.entry(name.clone()).or_default().take_new(link, &summary)
+                {
+                    self.reporting.spawn(status::announce(
+                        self.client.clone(),
+                        self.metrics.clone(),
+                        link.clone(),
+                        found,
+                    ));
+                }
+            }
+            if link.status.as_ref() != Some(&status) {
+                self.reporting.spawn(status::write(
+                    self.client.clone(),
+                    self.metrics.clone(),
+                    link.clone(),
+                    status,
+                ));
+            }
+        }
+        // After any write, the next round looks again: it may have failed, or be one of many.
+        self.reported = self.reporting.is_empty().then(|| self.engine.revision());
+    }
+
+    fn reports(&self) -> Vec<LinkReport> {
+        let connecting = || {
+            Problem::new(
+                "Connecting",
+                "the first attempt to connect has not ended",
+                "ask again in a few seconds",
+            )
+        };
+        let reports = self.links.all.iter().map(|(name, followed)| {
+            let problem = followed.connection.clone().unwrap_or_else(|| Err(connecting())).err();
+            LinkReport {
+                name: name.to_string(),
+                connected: problem.is_none(),
+                problem,
+                round_trip_ms: followed.round_trip.map(|time| time.as_secs_f64() * 1000.0),
+                peer: followed.peer.clone(),
+                services: self.engine.reports(name),
+            }
+        });
+        reports.collect()
+    }
+}

@@ -1,0 +1,214 @@
+//! Leader election by Lease.
+//!
+//! Every write carries a version, and expiry is judged on the local monotonic clock, so skewed
+//! clocks cannot make two leaders. A leader stops writing well before a rival may take over.
+
+use std::convert::Infallible;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
+
+use jiff::Timestamp;
+use k8s_openapi::api::coordination::v1::{Lease, LeaseSpec};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{MicroTime, ObjectMeta};
+use kube::Api;
+use kube::api::PostParams;
+use parking_lot::Mutex;
+use tokio::time::{Instant, sleep, timeout, timeout_at};
+use tokio_util::task::AbortOnDropHandle;
+
+const CALL_DEADLINE: Duration = Duration::from_secs(5);
+
+#[derive(Clone, Copy, Debug)]
+pub struct Timing {
+    /// How long rivals wait for a Lease that is not renewed.
+    pub duration: Duration,
+    /// How long a leader goes on without a renewal.
+    pub renew_deadline: Duration,
+    pub retry: Duration,
+}
+
+#[derive(Clone)]
+pub struct Election {
+    api: Api<Lease>,
+    name: String,
+    holder: String,
+    timing: Timing,
+    leadership: Leadership,
+    contact: Arc<AtomicBool>,
+}
+
+/// Ask before each write: a process that was frozen has not yet noticed that it lost the Lease.
+#[derive(Clone, Debug, Default)]
+pub struct Leadership(Arc<Mutex<Option<Instant>>>);
+
+impl Leadership {
+    pub fn holds(&self) -> bool {
+        self.until().is_some_and(|until| Instant::now() < until)
+    }
+
+    fn until(&self) -> Option<Instant> {
+        *self.0.lock()
+    }
+}
+
+/// A rival's Lease, and since when it has looked like that.
+type Sighting = Option<(LeaseSpec, Instant)>;
+
+impl Election {
+    pub fn new(
+        client: &kube::Client,
+        namespace: &str,
+        name: &str,
+        holder: &str,
+        timing: Timing,
+    ) -> Self {
+        Self {
+            api: Api::namespaced(client.clone(), namespace),
+            name: name.to_owned(),
+            holder: holder.to_owned(),
+            timing,
+            leadership: Leadership::default(),
+            contact: Arc::default(),
+        }
+    }
+
+    pub fn leadership(&self) -> &Leadership {
+        &self.leadership
+    }
+
+    /// Whether the API server has ever answered about the Lease.
+    pub fn has_contact(&self) -> bool {
+        self.contact.load(Ordering::Relaxed)
+    }
+
+    /// Runs `lead` anew for each term, and drops it when the term ends. Releases the Lease on `stop`.
+    pub async fn run(
+        &self,
+        stop: impl Future<Output = ()>,
+        mut lead: impl AsyncFnMut(Leadership) -> Infallible,
+    ) {
+        let terms = async {
+            loop {
+                self.campaign().await;
+                tracing::info!(lease = self.name, "leading");
+                // In a task of its own, so that a long spell of planning cannot delay it.
+                let renewing = AbortOnDropHandle::new(tokio::spawn(self.clone().renew()));
+                tokio::select! {
+                    _ = renewing => {}
+                    _ = lead(self.leadership.clone()) => {}
+                }
+                *self.leadership.0.lock() = None;
+                tracing::warn!(lease = self.name, "the Lease could not be renewed; standing by");
+            }
+        };
+        tokio::select! {
+            () = terms => {}
+            () = stop => {}
+        }
+        *self.leadership.0.lock() = None;
+        if let Ok(Err(error)) = timeout(CALL_DEADLINE, self.release()).await {
+            tracing::warn!(cause = farside_runtime::describe(&error), "the Lease was not released");
+        }
+    }
+
+    async fn campaign(&self) {
+        let mut sighting = None;
+        let mut complained = false;
+        loop {
+            match timeout(CALL_DEADLINE, self.try_to_hold(&mut sighting)).await {
+                Ok(Ok(true)) => return,
+                Ok(Err(error)) if !std::mem::replace(&mut complained, true) => {
+                    tracing::warn!(
+                        cause = farside_runtime::describe(&error),
+                        "cannot take the Lease; retrying"
+                    );
+                }
+                _ => {}
+            }
+            sleep(self.timing.retry).await;
+        }
+    }
+
+    async fn renew(self) {
+        let mut pause = self.timing.renew_deadline / 4;
+        while let Some(until) = self.leadership.until() {
+            let attempt = async {
+                sleep(pause).await;
+                timeout(CALL_DEADLINE, self.try_to_hold(&mut None)).await
+            };
+            pause = match timeout_at(until, attempt).await {
+                Err(_) | Ok(Ok(Ok(false))) => return,
+                Ok(Ok(Ok(true))) => self.timing.renew_deadline / 4,
+                Ok(_) => self.timing.retry / 2,
+            };
+        }
+    }
+
+    /// Takes or renews the Lease, unless a rival holds it.
+    async fn try_to_hold(&self, sighting: &mut Sighting) -> kube::Result<bool> {
+        let started = Instant::now();
+        let stored = self.api.get_opt(&self.name).await?;
+        self.contact.store(true, Ordering::Relaxed);
+        let old = stored.as_ref().and_then(|lease| lease.spec.clone()).unwrap_or_default();
+        let holder = old.holder_identity.as_deref().filter(|holder| !holder.is_empty());
+        let ours = holder == Some(&self.holder);
+        if holder.is_some() && !ours {
+            sighting.take_if(|(seen, _)| *seen != old);
+        }
+        // A Lease that was deleted under its holder is still that holder's for a term.
+        let rival = if holder.is_some() && !ours {
+            Some(&*sighting.get_or_insert_with(|| (old.clone(), Instant::now())))
+        } else {
+            sighting.as_ref().filter(|_| stored.is_none())
+        };
+        if rival.is_some_and(|(spec, since)| since.elapsed() < self.term_of(spec)) {
+            return Ok(false);
+        }
+
+        let now = Some(MicroTime(Timestamp::now()));
+        let spec = LeaseSpec {
+            holder_identity: Some(self.holder.clone()),
+            lease_duration_seconds: self.timing.duration.as_secs().try_into().ok(),
+            acquire_time: if ours { old.acquire_time.clone() } else { now.clone() },
+            renew_time: now,
+            lease_transitions: Some(
+                old.lease_transitions.unwrap_or(0).saturating_add((!ours).into()),
+            ),
+            ..LeaseSpec::default()
+        };
+        let params = PostParams::default();
+        match stored {
+            Some(lease) => {
+                self.api.replace(&self.name, &params, &Lease { spec: Some(spec), ..lease }).await?
+            }
+            None => {
+                let metadata =
+                    ObjectMeta { name: Some(self.name.clone()), ..ObjectMeta::default() };
+                self.api.create(&params, &Lease { metadata, spec: Some(spec) }).await?
+            }
+        };
+        *self.leadership.0.lock() = Some(started + self.timing.renew_deadline);
+        Ok(true)
+    }
+
+    fn term_of(&self, spec: &LeaseSpec) -> Duration {
+        let seconds = spec.lease_duration_seconds.and_then(|seconds| u64::try_from(seconds).ok());
+        seconds.map_or(self.timing.duration, Duration::from_secs)
+    }
+
+    async fn release(&self) -> kube::Result<()> {
+        loop {
+            let Some(mut lease) = self.api.get_opt(&self.name).await? else { return Ok(()) };
+            let spec = lease.spec.get_or_insert_default();
+            if spec.holder_identity.take_if(|holder| *holder == self.holder).is_none() {
+                return Ok(());
+            }
+            match self.api.replace(&self.name, &PostParams::default(), &lease).await {
+                // A renewal was still on its way.
+                Err(kube::Error::Api(status)) if status.is_conflict() => {}
+                result => return result.map(drop),
+            }
+        }
+    }
+}
