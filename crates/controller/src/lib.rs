@@ -34,6 +34,7 @@ const LEASE_TIMING: Timing = Timing {
 
 #[derive(clap::Args, Clone, Debug)]
 #[group(skip)]
+#[command(after_help = "Example:\n  farside controller --cluster-name east --pod-name $HOSTNAME")]
 pub struct Options {
     /// This cluster's name, as its peers know it
     #[arg(long, value_name = "NAME")]

@@ -143,7 +143,10 @@ impl Links {
             let (cluster, protocol) = (self.cluster.clone(), spec.gateway_protocol);
             return follow_secret(self.secrets.clone(), secret, move || match protocol {
                 GatewayProtocol::Farside => Scope::Grant(cluster.clone()),
-                GatewayProtocol::Linkerd => Scope::Labels(std::sync::Arc::new(has_export_label)),
+                GatewayProtocol::Linkerd => Scope::Labels {
+                    selects: std::sync::Arc::new(has_export_label),
+                    endpoints: true,
+                },
             });
         }
         let (name, spec, mut leaf) = (name.clone(), spec.clone(), self.leaf.clone());

@@ -42,6 +42,8 @@ pub enum Command {
     },
     /// Carry connections between clusters; this is what the gateway's pods run
     Gateway(farside_gateway::Options),
+    /// Keep the mirrors; this is what the controller's pods run
+    Controller(farside_controller::Options),
 }
 
 impl Cli {
@@ -61,7 +63,7 @@ impl Cli {
 impl Command {
     /// Whether this command is what a pod runs.
     pub fn is_server(&self) -> bool {
-        matches!(self, Self::Gateway(_))
+        matches!(self, Self::Gateway(_) | Self::Controller(_))
     }
 }
 

@@ -35,6 +35,7 @@ fn run() -> anyhow::Result<()> {
         Command::Allow(command) => block_on(command.run(&cluster)),
         Command::Revoke(command) => block_on(command.run(&cluster)),
         Command::Gateway(options) => farside_gateway::run(options),
+        Command::Controller(options) => farside_controller::run(options),
         Command::Inspect(command) => block_on(command.run(&cluster)),
         Command::Completions { shell } => cli::print_completions(shell),
     }
