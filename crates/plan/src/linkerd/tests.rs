@@ -86,7 +86,7 @@ impl Cluster {
 
     fn subset(&self, name: &str) -> Value {
         json!(self.world.objects.endpoints(&ObjectKey::new("kube-system", name)))["subsets"][0]
-            .take()
+            .clone()
     }
 }
 
