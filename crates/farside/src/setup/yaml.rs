@@ -62,7 +62,7 @@ pub fn print(objects: &[Value]) -> anyhow::Result<()> {
     output::print(documents(objects)?.trim_end_matches('\n'))
 }
 
-fn documents(objects: &[Value]) -> anyhow::Result<String> {
+pub fn documents(objects: &[Value]) -> anyhow::Result<String> {
     let document = |object| {
         let options = serde_saphyr::ser_options! { folded_wrap_chars: usize::MAX };
         Ok(format!("---\n{}", serde_saphyr::to_string_with_options(object, options)?))

@@ -66,6 +66,10 @@ impl SettingArgs {
                 overlay(&mut given, nested(path, flag));
             }
         }
+        // As the chart's own values.yaml leaves them.
+        if let Some(given) = given.as_object_mut() {
+            given.retain(|key, value| !(matches!(&**key, "clusterName" | "image") && value == ""));
+        }
         Ok(given)
     }
 

@@ -6,8 +6,9 @@ use std::collections::BTreeMap;
 use anyhow::{Context, ensure};
 use farside_model::{ClusterGrant, ClusterLink, ClusterName, keys};
 use farside_tunnel::certs::TrustRoots;
-use schemars::JsonSchema;
 use schemars::generate::SchemaSettings;
+use schemars::transform::RecursiveTransform;
+use schemars::{JsonSchema, Schema};
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
 
@@ -15,7 +16,7 @@ use crate::setup::{objects, schema};
 
 const CLUSTER_NAME: &str = "^[a-z0-9]([-a-z0-9]{0,38}[a-z0-9])?$";
 const DNS_NAME: &str = r"^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$";
-const DURATION: &str = "^([0-9]{0,5}[1-9][0-9]{0,5}[hms]){1,3}$";
+const DURATION: &str = "^[1-9][0-9]{0,5}[hms]([0-9]{1,6}[ms]){0,2}$";
 const LOG_LEVEL: &str = "^([a-z0-9_:]+=)?(off|error|warn|info|debug|trace)(,[a-z0-9_:]+=(off|error|warn|info|debug|trace))*$";
 
 /// A piece of a Kubernetes object, which the API server checks.
@@ -26,13 +27,13 @@ pub type Strings = BTreeMap<String, String>;
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct Values {
     /// The name that peers know this cluster by
-    #[schemars(with = "String", pattern(CLUSTER_NAME))]
+    #[schemars(with = "String", pattern("^([a-z0-9]([-a-z0-9]{0,38}[a-z0-9])?)?$"))]
     pub cluster_name: ClusterName,
     /// This cluster's DNS domain
     #[schemars(pattern(DNS_NAME))]
     pub cluster_domain: String,
     /// The image with its tag or digest, such as registry.example.com/farside:0.1.0
-    #[schemars(pattern("^[A-Za-z0-9\\[][-A-Za-z0-9_.:/@\\[\\]]*$"))]
+    #[schemars(pattern(r"^[-A-Za-z0-9_.:/@\[\]]*$"))]
     pub image: String,
     #[schemars(extend("enum" = ["Always", "IfNotPresent", "Never"]))]
     pub image_pull_policy: String,
@@ -77,7 +78,7 @@ pub struct Identity {
     pub leaf_renewal: String,
 }
 
-/// What the controller and the gateway both have.
+// What the controller and the gateway both have.
 #[derive(Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct Workload {
@@ -183,6 +184,11 @@ impl Values {
                 })?;
             }
         }
+        let issuer = values.identity.issuer_secret.as_str();
+        ensure!(
+            ![keys::CA_SECRET, keys::LEAF_SECRET].contains(&issuer),
+            "the Secret {issuer} is farside's own; give the issuer's another name"
+        );
         values.gateway.check_memory()?;
         Ok(values)
     }
@@ -233,7 +239,7 @@ pub fn defaults() -> Value {
         json!({"drainSeconds": 30, "threads": 0, "bufferBudget": "128Mi", "service": service}),
     );
     json!({
-        "clusterDomain": "cluster.local",
+        "clusterName": "", "clusterDomain": "cluster.local", "image": "",
         "imagePullPolicy": "IfNotPresent", "imagePullSecrets": [],
         "logLevel": "info", "logFormat": "plain",
         "identity": {"issuerSecret": "", "leafLifetime": "720h", "leafRenewal": "24h"},
@@ -245,7 +251,14 @@ pub fn defaults() -> Value {
 }
 
 pub fn schema() -> Value {
-    let settings = SchemaSettings::draft07().with(|settings| settings.inline_subschemas = true);
+    // serde's defaults stand for a key that null removed; they are not the chart's.
+    let tidy = RecursiveTransform(|schema: &mut Schema| {
+        schema.remove("default");
+        schema.remove("format");
+    });
+    let settings = SchemaSettings::draft07()
+        .with(|settings| settings.inline_subschemas = true)
+        .with_transform(tidy);
     let mut root = settings.into_generator().into_root_schema_for::<Values>().to_value();
     let peers = |mut spec: Value| {
         if let Some(required) = spec["required"].as_array_mut() {

@@ -1,0 +1,30 @@
+{{- $name := required "set clusterName, the name that peers will know this cluster by" .Values.clusterName }}
+{{- $installed := dig "data" "clusterName" $name (lookup "v1" "ConfigMap" "farside" "farside-config") }}
+{{- if ne $installed $name }}
+{{- fail (printf "this cluster is installed as %q, and its peers trust it under that name: check the context and clusterName, or uninstall first" $installed) }}
+{{- end }}
+{{- if has .Values.identity.issuerSecret (list "farside-ca" "farside-gateway-tls") }}
+{{- fail (printf "the Secret %s is farside's own; give the issuer's another name" .Values.identity.issuerSecret) }}
+{{- end }}
+{{- /* Helm keeps a release in its namespace, which therefore has to be there first. */}}
+{{- if ne .Release.Namespace "farside" }}
+apiVersion: v1
+kind: Namespace
+metadata:
+  name: farside
+  labels:
+    app.kubernetes.io/name: farside
+    pod-security.kubernetes.io/enforce: restricted
+{{- end }}
+---
+apiVersion: v1
+kind: ConfigMap
+metadata:
+  name: farside-config
+  namespace: farside
+  labels:
+    app.kubernetes.io/name: farside
+data:
+  clusterName: {{ quote $name }}
+  clusterDomain: {{ quote .Values.clusterDomain }}
+  version: {{ quote .Chart.AppVersion }}

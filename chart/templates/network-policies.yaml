@@ -1,0 +1,32 @@
+{{- define "farside.admit" }}
+    - ports: [{{ .port }}]
+      {{- with .from }}
+      from: {{ toJson . }}
+      {{- end }}
+{{- end }}
+
+{{- if .Values.networkPolicy.enabled }}
+{{- $policy := .Values.networkPolicy }}
+{{- range $component := list "controller" "gateway" }}
+---
+apiVersion: networking.k8s.io/v1
+kind: NetworkPolicy
+metadata:
+  {{- include "farside.metadata" $component | nindent 2 }}
+spec:
+  podSelector:
+    matchLabels:
+      {{- include "farside.labels" $component | nindent 6 }}
+  policyTypes: [Ingress, Egress]
+  {{- /* The API server, peers and exported pods can be anywhere. */}}
+  egress: [{}]
+  ingress:
+    {{- if eq $component "gateway" }}
+    {{- $controller := dict "podSelector" (dict "matchLabels" (include "farside.labels" "controller" | fromYaml)) }}
+    {{- template "farside.admit" dict "port" "{port: 4143}" "from" $policy.peersFrom }}
+    {{- template "farside.admit" dict "port" "{port: 10000, endPort: 29999}" "from" $policy.clientsFrom }}
+    {{- template "farside.admit" dict "port" "{port: 9990}" "from" (list $controller) }}
+    {{- end }}
+    {{- template "farside.admit" dict "port" "{port: 9990}" "from" $policy.metricsFrom }}
+{{- end }}
+{{- end }}
