@@ -7,8 +7,10 @@ mod gateways;
 pub mod identity;
 mod leader;
 mod lease;
+mod linkerd_gateway;
 mod links;
 mod metrics;
+pub mod service_mirror;
 mod status;
 
 use std::sync::Arc;

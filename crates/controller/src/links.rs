@@ -140,14 +140,14 @@ impl Links {
             ));
         }
         if let Some(secret) = &spec.kubeconfig_secret {
-            let (cluster, protocol) = (self.cluster.clone(), spec.gateway_protocol);
-            return follow_secret(self.secrets.clone(), secret, move || match protocol {
-                GatewayProtocol::Farside => Scope::Grant(cluster.clone()),
-                GatewayProtocol::Linkerd => Scope::Labels {
-                    selects: std::sync::Arc::new(has_export_label),
-                    endpoints: true,
-                },
-            });
+            let (secrets, secret) = (self.secrets.clone(), secret.clone());
+            if spec.gateway_protocol == GatewayProtocol::Linkerd {
+                let selects = std::sync::Arc::new(has_export_label);
+                let scope = Scope::Labels { selects, endpoints: true };
+                let catalog = move || follow_secret(secrets.clone(), &secret, scope.clone());
+                return crate::linkerd_gateway::guard(name, spec, self.leaf.clone(), catalog);
+            }
+            return follow_secret(secrets, &secret, Scope::Grant(self.cluster.clone()));
         }
         let (name, spec, mut leaf) = (name.clone(), spec.clone(), self.leaf.clone());
         let with_leaf = async move {
@@ -164,7 +164,7 @@ impl Links {
 pub fn follow_secret(
     secrets: Api<Secret>,
     name: &str,
-    scope: impl Fn() -> Scope + Send + 'static,
+    scope: Scope,
 ) -> BoxStream<'static, CatalogEvent> {
     let mut kubeconfigs = watch::named(secrets, name)
         .map(|secret| Some(secret?.data?.remove(keys::KUBECONFIG_KEY)?.0));
@@ -178,7 +178,7 @@ pub fn follow_secret(
             .as_deref()
             .ok_or(missing.clone())
             .and_then(farside_catalog::client_from_secret);
-        client.map_or_else(lost, |client| farside_catalog::follow_api(client, scope()))
+        client.map_or_else(lost, |client| farside_catalog::follow_api(client, scope.clone()))
     };
     let (mut current, mut events) = (None, stream::pending().boxed());
     let poll = move |context: &mut Context<'_>| {
@@ -199,6 +199,7 @@ fn lost(problem: Problem) -> BoxStream<'static, CatalogEvent> {
 fn reaches_alike(a: &ClusterLinkSpec, b: &ClusterLinkSpec) -> bool {
     (&a.gateway_addresses, &a.trust_roots, a.gateway_protocol, &a.kubeconfig_secret)
         == (&b.gateway_addresses, &b.trust_roots, b.gateway_protocol, &b.kubeconfig_secret)
+        && a.gateway_identity == b.gateway_identity
 }
 
 fn read_leaf(secret: &Secret) -> Option<Credentials> {

@@ -42,6 +42,9 @@ pub enum Command {
     },
     /// Carry connections between clusters; this is what the gateway's pods run
     Gateway(farside_gateway::Options),
+    /// Take the place of Linkerd's service-mirror controller, with its flags
+    #[command(after_help = "Example:\n  farside service-mirror -help")]
+    ServiceMirror,
     /// Keep the mirrors; this is what the controller's pods run
     Controller(farside_controller::Options),
 }

@@ -26,6 +26,11 @@ enum LogFormat {
 }
 
 impl LogArgs {
+    pub fn new(level: &str, json: bool) -> Self {
+        let log_format = if json { LogFormat::Json } else { LogFormat::Plain };
+        Self { log_level: Some(level.to_owned()), log_format }
+    }
+
     /// Commands report their own errors, so only a server logs unless asked to.
     pub fn start(&self, server: bool) {
         let default = if server { "info" } else { "off" };

@@ -6,6 +6,7 @@ mod inspect;
 mod kubeconfig;
 mod logging;
 mod output;
+mod service_mirror;
 mod setup;
 
 use std::process::ExitCode;
@@ -25,6 +26,10 @@ fn main() -> ExitCode {
 }
 
 fn run() -> anyhow::Result<()> {
+    // Its flags are Go's, which clap cannot read.
+    if std::env::args_os().nth(1).is_some_and(|command| command == "service-mirror") {
+        return service_mirror::run(std::env::args_os().skip(2));
+    }
     let Cli { command, cluster, logging } = Cli::from_arguments()?;
     logging.start(command.is_server());
     match command {
@@ -36,6 +41,7 @@ fn run() -> anyhow::Result<()> {
         Command::Revoke(command) => block_on(command.run(&cluster)),
         Command::Gateway(options) => farside_gateway::run(options),
         Command::Controller(options) => farside_controller::run(options),
+        Command::ServiceMirror => anyhow::bail!("put service-mirror first, before any flag"),
         Command::Inspect(command) => block_on(command.run(&cluster)),
         Command::Completions { shell } => cli::print_completions(shell),
     }

@@ -30,6 +30,9 @@ Usage: farside service-mirror -namespace=NAMESPACE [FLAGS] LINK
   -event-requeue-limit N            no effect: a failed write is retried until it succeeds
   -enable-pprof                     no effect
   -version                          print the version
+
+Example:
+  farside service-mirror -namespace=linkerd-multicluster -probe-service=probe-west west
 ";
 
 #[derive(Clone, Debug, PartialEq, Eq)]

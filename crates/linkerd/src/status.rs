@@ -44,6 +44,11 @@ pub struct Condition {
 }
 
 impl LinkStatus {
+    pub fn failures(&self) -> impl Iterator<Item = (&ObjectKey, Problem)> {
+        let entries = self.mirror_services.iter().chain(&self.federated_services);
+        entries.filter_map(|entry| Some((&entry.remote_ref, entry.conditions.first()?.problem()?)))
+    }
+
     /// The status that says `mirrors` and `federated`. What has not changed keeps its time.
     pub fn updated(&self, mirrors: &Outcomes, federated: &Outcomes, now: Timestamp) -> Self {
         Self {

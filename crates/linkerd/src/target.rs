@@ -38,6 +38,8 @@ pub struct Gateway {
     pub hosts: Vec<String>,
     pub port: u16,
     pub identity: Option<String>,
+    /// Known even where an empty path turns probing off.
+    pub probe_port: Option<u16>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -139,6 +141,7 @@ fn gateway(spec: &LinkSpec) -> Result<Gateway, Problem> {
             text.split(',').map(host).collect()
         })?,
         port: port("gatewayPort", &spec.gateway_port)?,
+        probe_port: port("probeSpec.port", &spec.probe_spec.port).ok(),
         identity: Some(spec.gateway_identity.clone()).filter(|identity| !identity.is_empty()),
     })
 }

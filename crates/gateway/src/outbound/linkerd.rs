@@ -14,9 +14,7 @@ pub(super) fn dialer(
     spec: &ClusterLinkSpec,
     earlier: Option<&Dialer>,
 ) -> Dialer {
-    // The CRD demands both with this protocol.
-    let identity = spec.gateway_identity.clone().unwrap_or_default();
-    let config = Config { peer, identity, domain: spec.cluster_domain.clone().unwrap_or_default() };
+    let config = Config::of(peer, spec);
     let Some(Dialer::Linkerd(client)) = earlier else {
         return Dialer::Linkerd(Arc::new(Client::start(config)));
     };

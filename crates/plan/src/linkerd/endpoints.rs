@@ -1,11 +1,14 @@
 //! What a mirror's Endpoints list.
 
+use farside_linkerd::{Target, keys};
+use farside_model::ObjectKey;
 use k8s_openapi::api::core::v1::{
     EndpointAddress, EndpointPort, EndpointSubset, Endpoints, ServicePort,
 };
 
-use super::Linkerd;
+use super::{GatewayState, Linkerd};
 use crate::mirror::Member;
+use crate::object::{meta_at, set};
 use crate::{Mirror, Role, root};
 
 impl Linkerd {
@@ -39,8 +42,7 @@ impl Linkerd {
             protocol: port.protocol.clone(),
             app_protocol: None,
         };
-        let address = |ip: &String| EndpointAddress { ip: ip.clone(), ..Default::default() };
-        let addresses = Some(self.gateway.addresses.iter().map(address).collect());
+        let addresses = Some(addresses(&self.gateway));
         let was_alive = || existing.iter().all(|subset| subset.not_ready_addresses.is_none());
         let ports = Some(ports.iter().map(port).collect());
         Some(match self.gateway.alive.unwrap_or_else(was_alive) {
@@ -48,6 +50,36 @@ impl Linkerd {
             false => EndpointSubset { addresses: None, not_ready_addresses: addresses, ports },
         })
     }
+}
+
+/// What to write as the probe Service's Endpoints, if anything. They are always ready, or a gateway
+/// that was down could never be seen to recover.
+pub fn probe_endpoints(
+    target: &Target,
+    gateway: &GatewayState,
+    key: &ObjectKey,
+    port: u16,
+    existing: Option<&Endpoints>,
+) -> Option<Endpoints> {
+    let mut metadata = existing.map_or_else(|| meta_at(key), |found| found.metadata.clone());
+    set(&mut metadata.labels, keys::CLUSTER_NAME, target.cluster.as_str());
+    let identity = target.gateway.as_ref()?.identity.clone().unwrap_or_default();
+    set(&mut metadata.annotations, keys::REMOTE_IDENTITY, identity);
+    let port = EndpointPort {
+        name: Some(keys::PROBE_PORT_NAME.to_owned()),
+        port: port.into(),
+        protocol: Some("TCP".to_owned()),
+        app_protocol: None,
+    };
+    let (addresses, ports) = (Some(addresses(gateway)), Some(vec![port]));
+    let subsets = Some(vec![EndpointSubset { addresses, ports, not_ready_addresses: None }]);
+    let wanted = Endpoints { metadata, subsets };
+    (!gateway.addresses.is_empty() && existing != Some(&wanted)).then_some(wanted)
+}
+
+fn addresses(gateway: &GatewayState) -> Vec<EndpointAddress> {
+    let address = |ip: &String| EndpointAddress { ip: ip.clone(), ..Default::default() };
+    gateway.addresses.iter().map(address).collect()
 }
 
 /// A kept root's subsets as they are, less the pods whose mirrors have gone.

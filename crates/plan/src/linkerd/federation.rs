@@ -142,9 +142,9 @@ fn admit(
     Ok(())
 }
 
-pub fn name_taken(key: &ObjectKey) -> Problem {
+fn name_taken(key: &ObjectKey) -> Problem {
     let cause = format!("{key} exists and is not a federated Service");
-    Problem::new("NameTaken", cause, "rename or delete it")
+    Problem::new("NameConflict", cause, "rename or delete it")
 }
 
 fn is_federated(service: &Service) -> bool {
@@ -212,7 +212,7 @@ mod tests {
         store(&mut stored, member.join(&web(0), None, true).unwrap());
         let mut foreign = stored.unwrap();
         foreign.metadata.labels = None;
-        assert_eq!(member.join(&web(0), Some(&foreign), true).unwrap_err().reason, "NameTaken");
+        assert_eq!(member.join(&web(0), Some(&foreign), true).unwrap_err().reason, "NameConflict");
         assert_eq!(member.leave("web", &foreign), None);
     }
 

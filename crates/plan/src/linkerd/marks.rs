@@ -26,7 +26,7 @@ pub struct Marks<'a> {
     outdated: Option<&'a ObjectMeta>,
 }
 
-pub fn ownership(cluster: &ClusterName) -> [(String, String); 2] {
+pub fn ownership(cluster: &str) -> [(String, String); 2] {
     [(keys::MIRRORED.into(), "true".into()), (keys::CLUSTER_NAME.into(), cluster.to_string())]
 }
 
@@ -111,7 +111,7 @@ impl<'a> Marks<'a> {
         let Mirror { export, role, source, .. } = self.mirror;
         let copied = export.map(|export| self.target.exclusions.copied_labels(&export.labels));
         let mut labels = copied.unwrap_or_default();
-        labels.extend(ownership(&self.target.cluster));
+        labels.extend(ownership(self.target.cluster.as_str()));
         if let Role::Pod { root, .. } = role {
             // A kept pod mirror may have outlived its root.
             let named = || naming::root_key(&ClusterLinkSpec::default(), source).name;

@@ -5,6 +5,7 @@
 mod endpoints;
 pub mod federation;
 mod marks;
+mod problems;
 #[cfg(test)]
 mod tests;
 
@@ -19,7 +20,9 @@ use k8s_openapi::api::core::v1::{Endpoints, Namespace, Service, ServicePort};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 
+pub use self::endpoints::probe_endpoints;
 use self::marks::Marks;
+pub use self::problems::{missing_namespace, reworded};
 use crate::dialect::Field;
 use crate::mirror::service_spec;
 use crate::object::{annotation, label};
@@ -41,7 +44,7 @@ pub struct GatewayState {
 
 impl Linkerd {
     /// Whether the export's mirror leads through the gateway. Remote discovery comes first.
-    pub fn uses_gateway(&self, export: &ExportedService) -> bool {
+    fn uses_gateway(&self, export: &ExportedService) -> bool {
         selects(&self.target.exported, &export.labels) && !self.discovers(export)
     }
 
@@ -98,10 +101,15 @@ impl Dialect for Linkerd {
     }
 
     fn namespace(&self, _link: &Link, name: &str) -> Namespace {
-        let labels = Some(marks::ownership(&self.target.cluster).into());
-        let metadata = ObjectMeta { name: Some(name.to_owned()), labels, ..ObjectMeta::default() };
-        Namespace { metadata, ..Namespace::default() }
+        namespace(self.target.cluster.as_str(), name)
     }
+}
+
+/// A namespace that is created for a cluster's mirrors.
+pub fn namespace(cluster: &str, name: &str) -> Namespace {
+    let labels = Some(marks::ownership(cluster).into());
+    let metadata = ObjectMeta { name: Some(name.to_owned()), labels, ..ObjectMeta::default() };
+    Namespace { metadata, ..Namespace::default() }
 }
 
 pub fn selects(selector: &Option<Selector>, labels: &BTreeMap<String, String>) -> bool {

@@ -10,7 +10,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use farside_linkerd::header::Header;
-use farside_model::Problem;
+use farside_model::{ClusterLinkSpec, Problem};
 use parking_lot::Mutex;
 use tokio::io::AsyncReadExt;
 use tokio::net::TcpStream;
@@ -26,11 +26,19 @@ const PROBE_TIME: Duration = Duration::from_secs(4);
 
 #[derive(Clone, PartialEq)]
 pub struct Config {
-    pub peer: ClientConfig,
+    peer: ClientConfig,
     /// The name in the gateway's certificate.
-    pub identity: String,
+    identity: String,
     /// The peer's cluster domain.
-    pub domain: String,
+    domain: String,
+}
+
+impl Config {
+    /// The CRD demands an identity and a domain of a link with this protocol.
+    pub fn of(peer: ClientConfig, link: &ClusterLinkSpec) -> Self {
+        let identity = link.gateway_identity.clone().unwrap_or_default();
+        Self { peer, identity, domain: link.cluster_domain.clone().unwrap_or_default() }
+    }
 }
 
 /// Dropping it resets its connections.

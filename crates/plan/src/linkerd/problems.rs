@@ -1,0 +1,33 @@
+//! Problems whose usual remedies name a ClusterLink's fields, which Linkerd's Link does not have.
+
+use farside_model::{ExportedService, Problem};
+
+use super::Linkerd;
+use crate::problems;
+
+pub fn reworded(problem: &Problem) -> Problem {
+    let remedy = match problem.reason.as_str() {
+        "MissingNamespace" => "create it, or set the chart's enableNamespaceCreation",
+        "NameConflict" => "remove that Service",
+        "LimitReached" => "narrow the Link's selectors",
+        "NoTcpPort" => "declare one",
+        _ => &problem.remedy,
+    };
+    Problem::new(&problem.reason, &problem.message, remedy)
+}
+
+pub fn missing_namespace(name: &str) -> Problem {
+    reworded(&problems::missing_namespace(name))
+}
+
+impl Linkerd {
+    /// Why the export's mirror leads nowhere, if it does.
+    pub fn lacks_gateway(&self, export: &ExportedService) -> Option<Problem> {
+        let cause = match self.target.gateway {
+            _ if !self.uses_gateway(export) || !self.gateway.addresses.is_empty() => return None,
+            None => "the Link selects it for the gateway, and has no gatewayAddress",
+            Some(_) => "no name in the Link's gatewayAddress resolves",
+        };
+        Some(Problem::new("NoGateway", cause, "correct the Link"))
+    }
+}
