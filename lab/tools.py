@@ -13,6 +13,7 @@ from plan import LabError, run
 APT_INSTALLED = [
     "bind9-dnsutils",
     "binutils",
+    "bsdutils",
     "conntrack",
     "curl",
     "iproute2",

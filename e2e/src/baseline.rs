@@ -16,6 +16,7 @@ use crate::image::{self, Image};
 use crate::namespace::is_ready;
 use crate::{
     CLUSTERS, Cluster, Cmd, TEST_LABEL, each, eventually, items, kubelab, parse_yaml, text,
+    workspace,
 };
 
 /// `$FARSIDE_BINARY`, or the `farside` that was built with the running program.
@@ -54,8 +55,12 @@ pub fn restore_clusters() -> Result<()> {
     let kinds = "namespaces,clusterroles,clusterrolebindings,validatingadmissionpolicies,\
                  validatingadmissionpolicybindings,validatingwebhookconfigurations,\
                  mutatingwebhookconfigurations";
-    let remove_strays =
-        |c: Cluster| c.kubectl(&["delete", kinds, "--selector", TEST_LABEL, "--wait=false"]).run();
+    let remove_strays = |cluster: Cluster| {
+        // The walkthrough works in the default namespace.
+        let delete = cluster.kubectl(&["delete", "--ignore-not-found", "--wait=false", "-f"]);
+        delete.arg(workspace().join("examples/walkthrough")).run()?;
+        cluster.kubectl(&["delete", kinds, "--selector", TEST_LABEL, "--wait=false"]).run()
+    };
     each(CLUSTERS, remove_strays).map(drop)
 }
 
@@ -169,18 +174,21 @@ fn link_all() -> Result<()> {
 
 /// Makes `wanted` the cluster's only links and grants.
 fn keep_exactly(cluster: Cluster, wanted: &[&Value]) -> Result<()> {
-    let id = |o: &Value| Ok(format!("{}/{}", text(o, "/kind")?, text(o, "/metadata/name")?));
+    let id = |o: &Value| [o["kind"].clone(), o["metadata"]["name"].clone()];
     let existing = cluster.get("clusterlinks,clustergrants")?;
     let mut missing = wanted.to_vec();
     for object in items(&existing, "/items") {
-        let name: Result<String> = id(object);
-        let name = name?;
-        match missing.iter().position(|other| id(other).is_ok_and(|other| other == name)) {
+        let name = format!("{}/{}", text(object, "/kind")?, text(object, "/metadata/name")?);
+        match missing.iter().position(|other| id(other) == id(object)) {
             None => drop(cluster.kubectl(&["delete", &name]).run()?),
             Some(position) => {
-                let spec = &missing.remove(position)["spec"];
-                if *spec != object["spec"] {
-                    cluster.edit(&name, |edited| edited["spec"] = spec.clone())?;
+                let printed = missing.remove(position);
+                let (spec, notes) = (&printed["spec"], &printed["metadata"]["annotations"]);
+                if *spec != object["spec"] || *notes != object["metadata"]["annotations"] {
+                    cluster.edit(&name, |edited| {
+                        edited["spec"] = spec.clone();
+                        edited["metadata"]["annotations"] = notes.clone();
+                    })?;
                 }
             }
         }
@@ -188,7 +196,8 @@ fn keep_exactly(cluster: Cluster, wanted: &[&Value]) -> Result<()> {
     if missing.is_empty() {
         return Ok(());
     }
-    cluster.apply(json!({"apiVersion": "v1", "kind": "List", "items": missing}))
+    let list = json!({"apiVersion": "v1", "kind": "List", "items": missing});
+    cluster.kubectl(&["create", "-f", "-"]).stdin(list.to_string()).run().map(drop)
 }
 
 /// Leaves a cluster as if farside had never been installed, without using its CLI.
