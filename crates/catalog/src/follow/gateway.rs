@@ -55,19 +55,42 @@ enum End {
 impl Follower {
     async fn run(mut self) {
         loop {
-            let problem = match self.open().await {
-                Ok(stream) => self.read(stream).await,
-                Err(problem) => problem,
+            let opened = match self.handover.take() {
+                Some(until) => self.open_before(until).await,
+                None => self.open().await,
             };
-            if self.handover.is_none_or(|until| Instant::now() >= until) {
-                self.handover = None;
-                self.events.send(CatalogEvent::Lost(problem)).await;
+            let end = match opened {
+                Ok(stream) => self.read(stream).await,
+                Err(problem) => End::Failed(problem),
+            };
+            match end {
+                End::Closed(_) if self.handover.is_some() => {}
+                End::Closed(problem) | End::Failed(problem) => {
+                    self.events.send(CatalogEvent::Lost(problem)).await;
+                }
             }
             tokio::select! {
                 () = sleep(self.backoff.pause()) => {}
                 Ok(()) = self.credentials.changed() => {}
             }
         }
+    }
+
+    /// Keeps trying, and gives the last failure.
+    async fn open_before(&mut self, until: Instant) -> Result<CatalogStream, Problem> {
+        let mute = Refusal::new(Reason::Unreachable, "the peer's gateway does not answer");
+        let mut last = self.explain(&mute);
+        let attempts = async {
+            loop {
+                match self.open().await {
+                    Ok(stream) => return stream,
+                    Err(problem) => last = problem,
+                }
+                sleep(self.backoff.pause()).await;
+            }
+        };
+        let opened = timeout_at(until, attempts).await;
+        opened.map_err(|_| last)
     }
 
     async fn open(&mut self) -> Result<CatalogStream, Problem> {
@@ -77,14 +100,7 @@ impl Follower {
             roots: self.roots.clone()?,
             credentials: self.our_credentials()?,
         };
-        let opening = CatalogStream::open(&config);
-        let opened = match self.handover {
-            Some(until) => timeout_at(until, opening).await.unwrap_or_else(|_| {
-                Err(Refusal::new(Reason::Unreachable, "the peer's gateway does not answer"))
-            }),
-            None => opening.await,
-        };
-        opened.map_err(|refusal| self.explain(&refusal))
+        CatalogStream::open(&config).await.map_err(|refusal| self.explain(&refusal))
     }
 
     fn our_credentials(&mut self) -> Result<Credentials, Problem> {
@@ -100,7 +116,7 @@ impl Follower {
     }
 
     /// Passes the stream's events on until it ends, and says why it did.
-    async fn read(&mut self, mut stream: CatalogStream) -> Problem {
+    async fn read(&mut self, mut stream: CatalogStream) -> End {
         let mut round_trips = stream.round_trips();
         let mut decoder = Decoder::default();
         let mut buffer = vec![0; 16 << 10];
@@ -130,21 +146,11 @@ impl Follower {
                 break End::Failed(problem);
             }
         };
-        match end {
-            End::Closed(problem) if is_up => {
-                self.backoff.reset();
-                self.handover = Some(Instant::now() + HANDOVER);
-                problem
-            }
-            End::Closed(problem) => problem,
-            End::Failed(problem) => {
-                self.handover = None;
-                if is_up {
-                    self.backoff.reset();
-                }
-                problem
-            }
+        if is_up {
+            self.backoff.reset();
+            self.handover = matches!(end, End::Closed(_)).then(|| Instant::now() + HANDOVER);
         }
+        end
     }
 
     fn end_of(&self, error: Option<io::Error>) -> End {

@@ -207,7 +207,7 @@ users:
             plain.replace("token: ", "token: [\""),
             plain.replace("user: reader", "user: nobody"),
             plain.replace("current-context: west", &format!("current-context: {TOKEN}")),
-            plain.replace("-data: ", "-data: !"),
+            plain.replace("-data: ", "-data: x"),
             TOKEN.to_owned(),
         ] {
             assert_eq!(refusal(&damaged).reason, "InvalidKubeconfig");
