@@ -89,14 +89,19 @@ pub fn restore_farside() -> Result<()> {
 }
 
 fn install(cluster: Cluster, image: &str) -> Result<()> {
-    let install = cluster.farside(&["install", "--cluster-name", cluster.name, "--image", image]);
-    let manifest = install.args(["--cluster-domain", &cluster.domain(), "--reset-values"]).run()?;
     let recorded = fs::read(record_path(cluster)).unwrap_or_default();
     let recorded: Value = serde_json::from_slice(&recorded).unwrap_or_default();
-    let found = fingerprint(cluster, &manifest)?;
-    if found["identity"] != recorded["identity"] {
+    let mut found = fingerprint(cluster)?;
+    // Before the CLI looks: it refuses an installation of Helm's, or one under another name.
+    let foreign = found["identity"] != recorded["identity"];
+    if foreign {
         remove_farside(cluster)?;
-    } else if found != recorded {
+    }
+    let install = cluster.farside(&["install", "--cluster-name", cluster.name, "--image", image]);
+    let manifest = install.args(["--cluster-domain", &cluster.domain(), "--reset-values"]).run()?;
+    let checksum = crc32fast::hash(manifest.as_bytes());
+    found["manifest"] = checksum.into();
+    if !foreign && found != recorded {
         let service = (found["service"] != recorded["service"]).then_some(",services");
         let kinds = format!("deployments{}", service.unwrap_or_default());
         cluster.system().kubectl(&["delete", &kinds, "--all"]).run()?;
@@ -104,14 +109,16 @@ fn install(cluster: Cluster, image: &str) -> Result<()> {
     let apply = ["apply", "--server-side", "--force-conflicts", "--field-manager=farside"];
     cluster.kubectl(&apply).args(["--validate=false", "-f", "-"]).stdin(&*manifest).run()?;
     eventually(&format!("farside runs in {cluster}"), || settled(cluster))?;
-    Ok(fs::write(record_path(cluster), fingerprint(cluster, &manifest)?.to_string())?)
+    let mut record = fingerprint(cluster)?;
+    record["manifest"] = checksum.into();
+    Ok(fs::write(record_path(cluster), record.to_string())?)
 }
 
 fn record_path(cluster: Cluster) -> PathBuf {
     kubelab::state().join(format!("clusters/{cluster}/farside-baseline.json"))
 }
 
-fn fingerprint(cluster: Cluster, manifest: &str) -> Result<Value> {
+fn fingerprint(cluster: Cluster) -> Result<Value> {
     let (mut identity, mut deployments, mut service) = (vec![], vec![], vec![]);
     for object in cluster.system().list("deployments,services,secrets,configmaps", "")? {
         let metadata = &object["metadata"];
@@ -119,13 +126,11 @@ fn fingerprint(cluster: Cluster, manifest: &str) -> Result<Value> {
             ("Deployment", _) => deployments.push(json!([metadata["uid"], metadata["generation"]])),
             ("Service", _) => service.push(object["spec"].clone()),
             (_, "farside-ca" | "farside-trust-roots") => identity.push(object["data"].clone()),
+            (_, name) if metadata["labels"]["owner"] == "helm" => identity.push(name.into()),
             _ => {}
         }
     }
-    let manifest = crc32fast::hash(manifest.as_bytes());
-    Ok(
-        json!({"identity": identity, "deployments": deployments, "service": service, "manifest": manifest}),
-    )
+    Ok(json!({"identity": identity, "deployments": deployments, "service": service}))
 }
 
 /// Both Deployments are complete, no other pod is left, and a present controller leads.
