@@ -1,20 +1,18 @@
 //! `farside uninstall`. It also clears up after `helm uninstall`, and after a run of its own that
 //! was cut short.
 
-use std::fmt::Debug;
-
 use anyhow::{Context, ensure};
 use clap::Args;
 use farside_model::{ClusterGrant, ClusterLink, keys};
+use farside_plan::Dialect;
+use farside_plan::native::Native;
 use futures::{StreamExt, TryStreamExt};
-use k8s_openapi::NamespaceResourceScope;
 use k8s_openapi::api::apps::v1::{Deployment, ReplicaSet};
-use k8s_openapi::api::core::v1::{Endpoints, Pod, Service};
+use k8s_openapi::api::core::v1::{Pod, Service};
 use k8s_openapi::api::discovery::v1::EndpointSlice;
 use k8s_openapi::api::rbac::v1::ClusterRole;
 use kube::api::{DeleteParams, ListParams};
 use kube::{Resource, ResourceExt};
-use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
 use super::install::manifests;
@@ -61,11 +59,7 @@ impl Uninstall {
         self.patience
             .wait_for("farside's pods to stop", async || stop_pods(&cluster).await)
             .await?;
-        let mirrors = format!("{}={}", keys::MANAGED_BY, keys::MANAGER);
-        let slices = format!("{}={}", keys::SLICE_MANAGED_BY, keys::SLICE_MANAGER);
-        let count = delete_everywhere::<Service>(&cluster, &mirrors).await?;
-        delete_everywhere::<Endpoints>(&cluster, &mirrors).await?;
-        delete_everywhere::<EndpointSlice>(&cluster, &slices).await?;
+        let count = delete_mirrors(&cluster).await.context("cannot remove the mirrors")?;
         for part in &parts {
             objects::delete(&cluster, part).await?;
         }
@@ -99,17 +93,12 @@ async fn present_parts(cluster: &Cluster) -> anyhow::Result<Vec<Value>> {
             present.push(part);
         }
     }
-    // A namespace that merely has our name is somebody else's.
-    let namespace = objects::find(cluster, &manifests::namespace()).await?;
-    let labelled = |labels: &std::collections::BTreeMap<String, String>| {
-        labels.get(keys::APP_NAME).is_some_and(|name| name == "farside")
-    };
-    if namespace.is_some_and(|namespace| {
-        labelled(namespace.labels())
-            || !present.is_empty()
-            || namespace.metadata.deletion_timestamp.is_some()
-    }) {
-        present.push(manifests::namespace());
+    // Helm makes the namespace without our label. One that merely has our name is somebody else's.
+    if let Some(namespace) = objects::find(cluster, &manifests::namespace()).await? {
+        let labelled = namespace.labels().get(keys::APP_NAME).is_some_and(|name| name == "farside");
+        if labelled || !present.is_empty() || namespace.metadata.deletion_timestamp.is_some() {
+            present.push(manifests::namespace());
+        }
     }
     Ok(present)
 }
@@ -127,22 +116,30 @@ async fn stop_pods(cluster: &Cluster) -> anyhow::Result<Progress<()>> {
     })
 }
 
-/// Does not rely on owners: a mirror whose link was deleted with `--cascade=orphan` has none.
-async fn delete_everywhere<K>(cluster: &Cluster, selector: &str) -> anyhow::Result<usize>
-where
-    K: Resource<DynamicType = (), Scope = NamespaceResourceScope>
-        + Clone
-        + DeserializeOwned
-        + Debug,
-{
-    let found = cluster.all::<K>().list_metadata(&ListParams::default().labels(selector)).await;
-    let found = found.with_context(|| format!("cannot list {} in {cluster}", K::plural(&())))?;
-    let deletions = found.iter().map(async |found| {
+/// Does not rely on owners: a mirror whose link was deleted with `--cascade=orphan` has none. Nor
+/// on the label alone, which a user's copy of a mirror has too.
+async fn delete_mirrors(cluster: &Cluster) -> anyhow::Result<usize> {
+    let labelled = ListParams::default().labels(&format!("{}={}", keys::MANAGED_BY, keys::MANAGER));
+    let mut mirrors = cluster.all::<Service>().list(&labelled).await?.items;
+    mirrors.retain(|service| Native::default().identify(service, None).is_some());
+    // Kubernetes deletes a Service's Endpoints with it.
+    delete_all(cluster, &mirrors).await?;
+    let ours = format!("{}={}", keys::SLICE_MANAGED_BY, keys::SLICE_MANAGER);
+    let slices =
+        cluster.all::<EndpointSlice>().list_metadata(&ListParams::default().labels(&ours)).await?;
+    delete_all(cluster, &slices.items).await?;
+    Ok(mirrors.len())
+}
+
+async fn delete_all<K: Resource<DynamicType = ()>>(
+    cluster: &Cluster,
+    all: &[K],
+) -> anyhow::Result<()> {
+    let deletions = all.iter().map(async |found| {
         let metadata = json!({"name": found.name_any(), "namespace": found.namespace()});
         let object =
             json!({"apiVersion": K::api_version(&()), "kind": K::kind(&()), "metadata": metadata});
-        objects::delete(cluster, &object).await
+        objects::delete(cluster, &object).await.map(drop)
     });
-    let deleted = futures::stream::iter(deletions).buffer_unordered(CONCURRENT_DELETES);
-    Ok(deleted.try_collect::<Vec<_>>().await?.len())
+    futures::stream::iter(deletions).buffer_unordered(CONCURRENT_DELETES).try_collect().await
 }

@@ -59,7 +59,8 @@ fn decode(bytes: &[u8]) -> anyhow::Result<String> {
 }
 
 pub fn print(objects: &[Value]) -> anyhow::Result<()> {
-    output::print(documents(objects)?.trim_end_matches('\n'))
+    let text = documents(objects)?;
+    output::print(text.strip_suffix('\n').unwrap_or(&text))
 }
 
 pub fn documents(objects: &[Value]) -> anyhow::Result<String> {

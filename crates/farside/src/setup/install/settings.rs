@@ -48,7 +48,14 @@ impl SettingArgs {
     pub fn given(&self) -> anyhow::Result<Value> {
         let mut given = json!({});
         for file in &self.values {
-            for document in yaml::read(file)? {
+            let documents = yaml::read(file)?;
+            // As a failed export leaves it; taking it would drop every earlier setting.
+            ensure!(
+                !documents.is_empty(),
+                "{} is empty; leave it out, or write {{}} for no values",
+                file.display()
+            );
+            for document in documents {
                 ensure!(document.is_object(), "{} is not a map of values", file.display());
                 overlay(&mut given, document);
             }
