@@ -106,6 +106,19 @@ mod tests {
     }
 
     #[test]
+    fn what_the_real_proxy_accepted_is_still_what_is_sent() {
+        let vectors: Vec<_> = include_str!("accepted-headers.txt").lines().skip(1).collect();
+        let sent =
+            [(Some("nginx-set-0"), "nginx-svc", 80), (None, "raw", 7)].map(|(pod, to, port)| {
+                let header = Header::of(pod, to, "interop", "west.cluster.local", port).unwrap();
+                let hex: String =
+                    header.encode().iter().map(|byte| format!("{byte:02x}")).collect();
+                format!("{header} {hex}")
+            });
+        assert_eq!(vectors, sent);
+    }
+
+    #[test]
     fn other_fields_capitals_and_a_final_dot_are_taken() {
         let bytes = framed(b"\x08\x50\x12\x04A.b.\x1a\x02\x12\x00");
         assert_eq!(Header::decode(&bytes).unwrap().unwrap().0.to_string(), "a.b:80");

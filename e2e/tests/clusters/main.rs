@@ -1,3 +1,4 @@
 //! Every test that needs clusters. They are one program so that they can share the lab.
 
+mod linkerd;
 mod walkthrough;

@@ -9,17 +9,18 @@ use std::net::{Shutdown, TcpListener};
 use std::time::Duration;
 
 use farside_e2e::{
-    Cmd, EAST, Lab, Namespace, Result, Value, WEST, condition, ensure, eventually, eventually_eq,
-    exclusive, json, text,
+    Cmd, EAST, Lab, NORTH, Namespace, Result, Value, WEST, condition, each, ensure, eventually,
+    eventually_eq, exclusive_clusters, json, text,
 };
 
 use self::mesh::{IDENTITY, Mesh};
 
 #[test]
 fn a_client_with_no_mesh_reaches_its_pod_through_linkerds_gateway() -> Result<()> {
-    exclusive(|lab| {
-        let (mesh, ns) = (Mesh::start(lab)?, lab.namespace("interop")?);
+    exclusive_clusters(|lab| {
+        let (mesh, ns) = (Mesh::start(lab)?, namespace(lab)?);
         start_nginx(&ns)?;
+        install(lab)?.run()?;
         an_issuer_outside_the_mesh_is_named(&mesh)?;
         install_under_the_anchor(lab, &mesh)?;
         link(&mesh).run()?;
@@ -29,14 +30,25 @@ fn a_client_with_no_mesh_reaches_its_pod_through_linkerds_gateway() -> Result<()
             let host = format!("{pod}.nginx-svc-west");
             eventually_eq(&format!("{host} answers"), pod, || ns.east.curl("curl", &host))?;
         }
-        assert!(mesh.admin("/metrics")?.contains(r#"client_id="east.farside.internal""#));
         let name = format!("{}:80", ns.east.dns_name("nginx-set-0.nginx-svc-west"));
         let trace = EAST.farside(&["trace", &name]).run()?;
         assert!(trace.contains("Linkerd's gateway"), "{trace}");
 
         streams_are_opaque(&ns)?;
+        the_proxy_read_the_test_vectors(&mesh)?;
         a_wrong_identity_is_named(&ns)
     })
+}
+
+/// Its name is fixed, because it is part of the test vectors.
+fn namespace(lab: &Lab) -> Result<Namespace> {
+    let name = "interop".to_owned();
+    each([EAST, WEST], |cluster| {
+        cluster.kubectl(&["delete", "namespace", &name, "--ignore-not-found"]).run()?;
+        lab.create_namespace(cluster, &name)
+    })?;
+    let [east, west, north] = [EAST, WEST, NORTH].map(|cluster| cluster.namespace(&name));
+    Ok(Namespace { name, east, west, north })
 }
 
 fn start_nginx(ns: &Namespace) -> Result<()> {
@@ -73,12 +85,16 @@ fn an_issuer_outside_the_mesh_is_named(mesh: &Mesh) -> Result<()> {
     Ok(())
 }
 
-fn install_under_the_anchor(lab: &Lab, mesh: &Mesh) -> Result<()> {
+/// The command that installs farside in east, which is left bare for it.
+fn install(lab: &Lab) -> Result<Cmd> {
     lab.remove_farside(&[EAST])?;
-    let issuer = mesh::ca("east", Some(&mesh.anchor))?;
-    let mut install = EAST
+    Ok(EAST
         .farside(&["install", "--apply", "--cluster-name", "east", "--gateway-replicas", "1"])
-        .args(["--cluster-domain", &EAST.domain(), "--image", &farside_e2e::farside_image()?]);
+        .args(["--cluster-domain", &EAST.domain(), "--image", &farside_e2e::farside_image()?]))
+}
+
+fn install_under_the_anchor(lab: &Lab, mesh: &Mesh) -> Result<()> {
+    let (mut install, issuer) = (install(lab)?, mesh::ca("east", Some(&mesh.anchor))?);
     for (flag, pem) in [
         ("--issuer-cert", issuer.pem()),
         ("--issuer-key", issuer.key().serialize_pem()),
@@ -136,6 +152,23 @@ fn streams_are_opaque(ns: &Namespace) -> Result<()> {
         socket.read(&mut [0]).map_err(|error| error.kind()),
         Err(ErrorKind::ConnectionReset)
     );
+    Ok(())
+}
+
+fn the_proxy_read_the_test_vectors(mesh: &Mesh) -> Result<()> {
+    let metrics = mesh.admin("/metrics")?;
+    let headers: Vec<_> =
+        metrics.lines().filter(|line| line.contains("transport_header")).collect();
+    for vector in include_str!("../../../crates/linkerd/src/accepted-headers.txt").lines().skip(1) {
+        let mut fields = vector.split([':', ' ']);
+        let labels = [
+            format!("target_name={:?}", fields.next().unwrap_or_default()),
+            format!("target_port={:?}", fields.next().unwrap_or_default()),
+            r#"client_id="east.farside.internal""#.to_owned(),
+        ];
+        let counted = |line: &&str| labels.iter().all(|label| line.contains(label));
+        assert!(headers.iter().any(counted), "{labels:?} are not in {headers:#?}");
+    }
     Ok(())
 }
 

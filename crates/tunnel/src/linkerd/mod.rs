@@ -5,6 +5,8 @@
 
 mod dial;
 mod relay;
+#[cfg(test)]
+mod tests;
 
 use std::sync::Arc;
 use std::time::Duration;
