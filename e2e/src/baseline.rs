@@ -123,7 +123,7 @@ fn fingerprint(cluster: Cluster) -> Result<Value> {
     for object in cluster.system().list("deployments,services,secrets,configmaps", "")? {
         let metadata = &object["metadata"];
         match (text(&object, "/kind")?.as_str(), text(metadata, "/name")?.as_str()) {
-            ("Deployment", _) => deployments.push(json!([metadata["uid"], metadata["generation"]])),
+            ("Deployment", _) => deployments.push(lasting(object["spec"].clone())),
             ("Service", _) => service.push(object["spec"].clone()),
             (_, "farside-ca" | "farside-trust-roots") => identity.push(object["data"].clone()),
             (_, name) if metadata["labels"]["owner"] == "helm" => identity.push(name.into()),
@@ -131,6 +131,13 @@ fn fingerprint(cluster: Cluster) -> Result<Value> {
         }
     }
     Ok(json!({"identity": identity, "deployments": deployments, "service": service}))
+}
+
+/// A Deployment's spec without what scaling and `rollout restart` change.
+fn lasting(mut spec: Value) -> Value {
+    spec["replicas"] = Value::Null;
+    spec["template"]["metadata"]["annotations"]["kubectl.kubernetes.io/restartedAt"] = Value::Null;
+    spec
 }
 
 /// Both Deployments are complete, no other pod is left, and a present controller leads.
