@@ -37,9 +37,11 @@ fn run_phases(args: &Args, phases: &mut Phases) -> Result<()> {
         phases.run("rustfmt", || process::run(&mut cargo(["fmt", "--all", "--check"])))?;
         phases.run("other linters", lint_other_files)?;
         phases.run("clippy", || {
-            // The pattern also takes in test targets that `cargo test` leaves out.
-            let clippy = ["clippy", "--workspace", "--locked", "--all-targets", "--test=*"];
-            process::run(cargo(clippy).args(["--", "-D", "warnings"]))
+            // The pattern takes in the test targets that `--all-targets` and `cargo test` leave out.
+            ["--all-targets", "--test=*"].into_iter().try_for_each(|targets| {
+                let clippy = ["clippy", "--workspace", "--locked", targets, "--", "-D", "warnings"];
+                process::run(&mut cargo(clippy))
+            })
         })?;
     }
     if args.lint {
