@@ -1,4 +1,5 @@
 //! Every test that needs clusters. They are one program so that they can share the lab.
 
+mod databases;
 mod linkerd;
 mod walkthrough;
