@@ -2,16 +2,15 @@
 
 use anyhow::Context;
 use farside_model::keys;
+use kube::Api;
 use kube::api::{DeleteParams, DynamicObject, Patch, PatchParams};
 use kube::core::{ApiResource, GroupVersionKind};
-use kube::{Api, ResourceExt};
-use serde_json::{Value, json};
+use serde_json::Value;
 
 use crate::cluster::Cluster;
 
 pub const FIELD_MANAGER: &str = "farside";
 pub const RBAC: &str = "rbac.authorization.k8s.io/v1";
-const KUBECTL_MANAGER: &str = "kubectl-client-side-apply";
 
 /// An object with farside's labels, in farside's namespace unless its kind has none.
 pub fn new(api_version: &str, kind: &str, name: &str, mut content: Value) -> Value {
@@ -57,30 +56,11 @@ pub async fn rehearse(cluster: &Cluster, object: &Value) -> anyhow::Result<()> {
     applied.map(drop).with_context(|| format!("{cluster} would refuse {}", title(object)))
 }
 
-pub async fn apply(cluster: &Cluster, object: &Value) -> anyhow::Result<()> {
-    let api = api(cluster, object);
+/// Gives the object as it was stored.
+pub async fn apply(cluster: &Cluster, object: &Value) -> anyhow::Result<DynamicObject> {
     let params = PatchParams::apply(FIELD_MANAGER).force();
-    let write = async || api.patch(name(object), &params, &Patch::Apply(object)).await;
-    let written = async {
-        if let Some(managers) = taken_from_kubectl(&write().await?) {
-            let patch = Patch::Merge(json!({"metadata": {"managedFields": managers}}));
-            api.patch(name(object), &PatchParams::default(), &patch).await?;
-            write().await?;
-        }
-        kube::Result::<()>::Ok(())
-    };
-    written.await.with_context(|| format!("cannot apply {} in {cluster}", title(object)))
-}
-
-/// A field stays while any manager owns it. So that a setting can be dropped after
-/// `install | kubectl apply`, the fields that kubectl wrote become ours.
-fn taken_from_kubectl(live: &DynamicObject) -> Option<Value> {
-    let mut managers = live.managed_fields().to_vec();
-    managers.retain(|entry| entry.manager.as_deref() != Some(FIELD_MANAGER));
-    let kubectl = managers.iter_mut().find(|m| m.manager.as_deref() == Some(KUBECTL_MANAGER))?;
-    kubectl.manager = Some(FIELD_MANAGER.into());
-    kubectl.operation = Some("Apply".into());
-    Some(json!(managers))
+    let applied = api(cluster, object).patch(name(object), &params, &Patch::Apply(object)).await;
+    applied.with_context(|| format!("cannot apply {} in {cluster}", title(object)))
 }
 
 /// Whether there was such an object to delete.

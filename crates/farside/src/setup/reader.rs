@@ -53,9 +53,27 @@ pub async fn create(
     server: &str,
     patience: Patience,
 ) -> anyhow::Result<String> {
-    for mut object in account(importer) {
-        grant.inspect(|grant| peer::own(&mut object, grant));
-        objects::apply(exporter, &object).await?;
+    // Such a token is a function of its account's UID. Once its Secret has been deleted, only a new
+    // account keeps the revoked token from coming back.
+    let mut parts = account(importer);
+    let mut complete = true;
+    for part in parts.iter().filter(|part| part["apiVersion"] == "v1") {
+        complete &= objects::find(exporter, part).await?.is_some();
+    }
+    for part in parts.iter().filter(|part| !complete && part["apiVersion"] == "v1") {
+        objects::delete(exporter, part).await?;
+    }
+    let mut account_uid = None;
+    for part in &mut parts {
+        grant.inspect(|grant| peer::own(part, grant));
+        if part["kind"] == "Secret" {
+            part["metadata"]["annotations"]["kubernetes.io/service-account.uid"] =
+                json!(account_uid);
+        }
+        let stored = objects::apply(exporter, part).await?;
+        if part["kind"] == "ServiceAccount" {
+            account_uid = stored.metadata.uid;
+        }
     }
     kubeconfig(exporter, keys::NAMESPACE, &account_name(importer), server, patience).await
 }
@@ -127,7 +145,8 @@ pub fn default_address(exporter: &Cluster) -> anyhow::Result<String> {
         host.parse().is_ok_and(|ip: std::net::IpAddr| ip.is_loopback() || ip.is_unspecified());
     ensure!(
         !local && host != "localhost" && parse_address(&address).is_ok(),
-        "another cluster cannot reach the API server of {exporter} at {address}; pass --api-server-address"
+        "another cluster cannot reach the API server of {exporter} at {address}; pass \
+         --api-server-address"
     );
     Ok(address)
 }

@@ -66,7 +66,7 @@ impl Unlink {
         let gone = async || {
             Ok(match mirrors_of(&cluster, &uid).await? {
                 0 => Progress::Done(()),
-                left => Progress::Pending(format!("{left} are left")),
+                left => Progress::Pending(format!("{left} left")),
             })
         };
         self.patience.wait_for("the link's mirrors to go", gone).await?;

@@ -103,16 +103,29 @@ async fn present_parts(cluster: &Cluster) -> anyhow::Result<Vec<Value>> {
     Ok(present)
 }
 
-/// A gateway would wait out its grace period for a controller that is gone, so it gets none.
+/// A gateway would wait out its grace period for a controller that is gone, and a kubelet does not
+/// shorten a period that has begun. So the pods must not be deleted through their owners.
 async fn stop_pods(cluster: &Cluster) -> anyhow::Result<Progress<()>> {
     let ours = ListParams::default().labels(&format!("{}=farside", keys::APP_NAME));
-    let now = DeleteParams::background().grace_period(1);
-    cluster.own::<Deployment>().delete_collection(&now, &ours).await?;
-    cluster.own::<ReplicaSet>().delete_collection(&now, &ours).await?;
-    cluster.own::<Pod>().delete_collection(&now, &ours).await?;
-    Ok(match cluster.own::<Pod>().list_metadata(&ours).await?.items.len() {
+    cluster.own::<Deployment>().delete_collection(&DeleteParams::orphan(), &ours).await?;
+    cluster.own::<ReplicaSet>().delete_collection(&DeleteParams::orphan(), &ours).await?;
+    let pods = cluster.own::<Pod>().list_metadata(&ours).await?.items;
+    for pod in &pods {
+        let grace = match pod.metadata.deletion_grace_period_seconds {
+            None => 1,
+            Some(..=1) => continue,
+            // As after `helm uninstall`. The kubelet will end it; there is no need to watch that.
+            Some(_) => 0,
+        };
+        let params = DeleteParams::default().grace_period(grace);
+        match cluster.own::<Pod>().delete(&pod.name_any(), &params).await {
+            Err(kube::Error::Api(status)) if status.is_not_found() => {}
+            outcome => drop(outcome?),
+        }
+    }
+    Ok(match pods.len() {
         0 => Progress::Done(()),
-        left => Progress::Pending(format!("{left} are left")),
+        left => Progress::Pending(format!("{left} left")),
     })
 }
 

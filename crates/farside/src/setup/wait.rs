@@ -46,13 +46,14 @@ impl Patience {
                 Err(_) => {}
             }
             let waited = started.elapsed();
-            if waited >= self.timeout {
-                bail!("gave up after {} s of waiting for {what}: {state}", self.timeout.as_secs());
-            }
             if waited >= QUIET && state != shown {
                 output::progress(format_args!("  waiting for {what}: {state}"));
                 shown.clone_from(&state);
             }
+            if waited >= self.timeout {
+                bail!("gave up after {} s of waiting for {what}: {state}", self.timeout.as_secs());
+            }
+
             sleep((waited / 8).clamp(QUIET / 10, QUIET)).await;
         }
     }

@@ -1,6 +1,5 @@
 //! `install --apply`: rehearse everything, then write, then wait.
 
-use anyhow::ensure;
 use farside_model::keys;
 use k8s_openapi::api::apps::v1::Deployment;
 use k8s_openapi::api::core::v1::{Pod, Secret};
@@ -8,8 +7,8 @@ use kube::ResourceExt;
 use kube::api::ListParams;
 use serde_json::{Value, json};
 
-use super::manifests;
 use super::values::Values;
+use super::{kubectl, manifests};
 use crate::cluster::Cluster;
 use crate::output;
 use crate::setup::objects;
@@ -23,9 +22,11 @@ pub async fn all(
 ) -> anyhow::Result<()> {
     let (peers, parts): (Vec<_>, Vec<_>) =
         wanted.iter().partition(|object| object["apiVersion"] == "farside.dev/v1");
-    rehearse(cluster, &parts).await?;
+    let had_namespace = has_namespace(cluster, patience).await?;
+    rehearse(cluster, &parts, had_namespace).await?;
+    write_service(cluster, &parts, had_namespace).await?;
     for object in parts {
-        objects::apply(cluster, object).await?;
+        objects::apply(cluster, &kubectl::with_record(object)).await?;
     }
     for object in unwanted {
         objects::delete(cluster, object).await?;
@@ -43,22 +44,49 @@ pub async fn all(
         patience.wait_for(&objects::title(&crd), established).await?;
     }
     for object in peers {
-        objects::apply(cluster, object).await?;
+        kubectl::take_over(cluster, object).await?;
+        objects::apply(cluster, &kubectl::with_record(object)).await?;
     }
     output::done(format_args!("applied {} objects in {cluster}", wanted.len()));
     Ok(())
 }
 
-async fn rehearse(cluster: &Cluster, wanted: &[&Value]) -> anyhow::Result<()> {
-    let namespace = objects::find(cluster, &manifests::namespace()).await?;
-    ensure!(
-        namespace.as_ref().is_none_or(|found| found.metadata.deletion_timestamp.is_none()),
-        "the namespace farside in {cluster} is being deleted; install again once it is gone"
-    );
+async fn has_namespace(cluster: &Cluster, patience: Patience) -> anyhow::Result<bool> {
+    let settled = async || {
+        Ok(match objects::find(cluster, &manifests::namespace()).await? {
+            Some(found) if found.metadata.deletion_timestamp.is_some() => {
+                Progress::Pending("an earlier one is still being deleted".into())
+            }
+            found => Progress::Done(found.is_some()),
+        })
+    };
+    patience.wait_for("the namespace farside", settled).await
+}
+
+/// A dry run does not notice a node port that is taken or out of range, so the Service goes first.
+async fn write_service(
+    cluster: &Cluster,
+    wanted: &[&Value],
+    had_namespace: bool,
+) -> anyhow::Result<()> {
+    let Some(service) = wanted.iter().find(|object| object["kind"] == "Service") else {
+        return Ok(());
+    };
+    if !had_namespace {
+        objects::apply(cluster, &manifests::namespace()).await?;
+    }
+    let written = objects::apply(cluster, &kubectl::with_record(service)).await;
+    if written.is_err() && !had_namespace {
+        objects::delete(cluster, &manifests::namespace()).await?;
+    }
+    written.map(drop)
+}
+
+async fn rehearse(cluster: &Cluster, wanted: &[&Value], has_namespace: bool) -> anyhow::Result<()> {
     for &object in wanted {
         let mut object = object.clone();
         // Nothing can be tried in a namespace that does not exist yet.
-        if namespace.is_none() && object["metadata"]["namespace"].is_string() {
+        if !has_namespace && object["metadata"]["namespace"].is_string() {
             object["metadata"]["namespace"] = "default".into();
             match objects::rehearse(cluster, &object).await {
                 // A policy of that other namespace says nothing about ours.
@@ -66,6 +94,7 @@ async fn rehearse(cluster: &Cluster, wanted: &[&Value]) -> anyhow::Result<()> {
                 outcome => outcome?,
             }
         } else {
+            kubectl::take_over(cluster, &object).await?;
             objects::rehearse(cluster, &object).await?;
         }
     }

@@ -24,7 +24,9 @@ pub async fn find(cluster: &Cluster) -> anyhow::Result<String> {
         found = of_token_issuer(cluster).await;
     }
     found.with_context(|| {
-        format!("cannot find the DNS domain of {cluster}; pass --cluster-domain, which is cluster.local in most clusters")
+        format!(
+            "cannot find the DNS domain of {cluster}; pass --cluster-domain (often cluster.local)"
+        )
     })
 }
 

@@ -32,9 +32,12 @@ pub struct IssuerArgs {
 }
 
 impl IssuerArgs {
-    /// The Secret that these flags choose, if they choose one.
-    pub fn secret_name(&self) -> Option<&str> {
-        self.issuer_secret.as_deref().or(self.issuer_cert.as_ref().map(|_| DEFAULT_SECRET))
+    /// The Secret that these flags choose over the `given` values, if they choose one.
+    pub fn secret_name(&self, given: &Value) -> Option<&str> {
+        let unnamed = given["identity"]["issuerSecret"].as_str().is_none_or(str::is_empty);
+        self.issuer_secret
+            .as_deref()
+            .or((unnamed && self.issuer_cert.is_some()).then_some(DEFAULT_SECRET))
     }
 
     /// The Secret that the files make, once peers would accept what it signs.

@@ -198,7 +198,10 @@ fn deployment(component: &str, values: &Values, workload: &Workload, own: Value)
         "replicas": workload.replicas,
         "selector": selector,
         // Each step of a gateway's rollout rewrites every slice, so all new pods start at once.
-        "strategy": {"type": "RollingUpdate", "rollingUpdate": {"maxUnavailable": 0, "maxSurge": "100%"}},
+        "strategy": {
+            "type": "RollingUpdate",
+            "rollingUpdate": {"maxUnavailable": 0, "maxSurge": "100%"},
+        },
         "template": {"metadata": metadata, "spec": without_nulls(pod)},
     });
     part("apps/v1", "Deployment", component, spec)

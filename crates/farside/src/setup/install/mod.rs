@@ -5,6 +5,7 @@ mod apply;
 mod chart;
 mod domain;
 mod issuer;
+mod kubectl;
 pub mod manifests;
 pub mod rbac;
 mod settings;
@@ -56,7 +57,7 @@ pub struct Install {
 impl Install {
     pub async fn run(self, access: &ClusterArgs) -> anyhow::Result<()> {
         let mut chosen = self.settings.given()?;
-        if let Some(name) = self.issuer.secret_name() {
+        if let Some(name) = self.issuer.secret_name(&chosen) {
             overlay(&mut chosen, settings::nested("identity.issuerSecret", name.into()));
         }
         let offline = !self.apply && access.context.is_none() && !chosen["clusterDomain"].is_null();
@@ -88,7 +89,7 @@ impl Install {
             _ => {
                 if !(values.links.is_empty() && values.grants.is_empty()) {
                     output::progress(
-                        "In a new cluster, apply this twice: links and grants need their definitions first.",
+                        "In a new cluster, apply this twice: links and grants need their CRDs.",
                     );
                 }
                 yaml::print(&all)

@@ -79,7 +79,8 @@ impl Link {
         );
         ensure!(
             self.into.is_some() || !self.grant.are_given(),
-            "--namespaces and --services belong to the grant: add --into, or pass them to `farside allow`"
+            "--namespaces and --services belong to the grant: add --into, or pass them to \
+             `farside allow`"
         );
         let exporter = self.linkerd.exporter(access).await?;
         match &self.into {
