@@ -217,9 +217,12 @@ pub fn remove_farside(cluster: Cluster) -> Result<()> {
     let delete =
         |what: &[&str]| cluster.kubectl(&["delete", "--ignore-not-found"]).args(what).run();
     fs::remove_file(record_path(cluster)).ok();
+    // A kubelet does not shorten a grace period that has begun, so no owner may delete the pods.
+    let owners = ["--namespace=farside", "deployments,replicasets", "--all", "--cascade=orphan"];
+    delete(&owners)?;
+    delete(&["--namespace=farside", "pods", "--all", "--grace-period=1", "--wait=false"])?;
+    delete(&["--namespace=farside", "pods", "--all", "--force"])?;
     delete(&["namespace/farside", "--wait=false"])?;
-    delete(&["--namespace=farside", "deployments,replicasets", "--all"])?;
-    delete(&["--namespace=farside", "pods", "--all", "--grace-period=1"])?;
     delete(&["crd/clusterlinks.farside.dev", "crd/clustergrants.farside.dev"])?;
     delete(&["clusterroles,clusterrolebindings", "--selector=app.kubernetes.io/name=farside"])?;
     delete(&["namespace/farside", "--timeout=120s"]).map(drop)
