@@ -1,0 +1,152 @@
+//! The importing cluster's farside: steering it, and reading its counters.
+
+use std::fs;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, ensure};
+use farside_e2e::{Cluster, EAST, Value, eventually, eventually_eq, json, text};
+
+use super::api::Api;
+use super::west::SIZE_LABEL;
+use super::{NAMESPACES, OBJECTS_PER_SERVICE, SMALL, namespace};
+
+const POLL: Duration = Duration::from_millis(25);
+const PATIENCE: Duration = Duration::from_secs(600);
+const MIRROR_KINDS: [&str; 3] = ["services", "endpointslices", "endpoints"];
+
+pub struct East {
+    api: Api,
+    leader: String,
+}
+
+impl East {
+    pub fn new(api: Api) -> Result<Self> {
+        Ok(Self { api, leader: address_of(&EAST.leader()?)? })
+    }
+
+    pub fn import_nothing(&self) -> Result<()> {
+        EAST.patch("clusterlink/west", json!({"spec": {"selector": selector(&["none"])}}))
+    }
+
+    /// The time from making the link, catalog and all, until the last object is created.
+    pub async fn first_sync(&self, services: usize, meanwhile: impl Future<Output = ()>) -> Result<Duration> {
+        let mut link = EAST.get("clusterlink/west")?;
+        EAST.kubectl(&["delete", "clusterlink/west"]).run()?;
+        link["spec"]["selector"] = selector(if services == SMALL { &["small"] } else { &["small", "large"] });
+        (link["metadata"], link["status"]) = (json!({"name": "west"}), json!(null));
+        let created = || self.sum(|line| line.contains("create\",result=\"ok") && (line.contains("Service") || line.contains("Endpoint")));
+        let wanted = created()? + (services * OBJECTS_PER_SERVICE) as u64;
+        let started = Instant::now();
+        self.api.create_link(&link).await?;
+        let synced = async {
+            until(|| Ok(created()? >= wanted)).await?;
+            anyhow::Ok(started.elapsed())
+        };
+        let time = tokio::join!(synced, meanwhile).0?;
+        self.wait_until_quiet().await?;
+        let found = self.count_objects().await?;
+        ensure!(found >= services * OBJECTS_PER_SERVICE, "only {found} objects exist");
+        Ok(time)
+    }
+
+    pub async fn clear(&self) -> Result<()> {
+        self.import_nothing()?;
+        until(|| Ok(self.metric("farside_routes ")? == 0)).await?;
+        loop {
+            self.wait_until_quiet().await?;
+            if self.count_objects().await? == 0 {
+                return Ok(());
+            }
+            tokio::time::sleep(Duration::from_secs(2)).await;
+        }
+    }
+
+    /// Stops the leader as a rollout would, and returns once the next one has its catalog.
+    pub async fn restart(&mut self) -> Result<Duration> {
+        let old = EAST.leader()?;
+        let standby = eventually("a standby is ready", || {
+            EAST.system().wait_ready("deployment/farside-controller")?;
+            let pods = EAST.farside_pods("controller")?;
+            let standby = pods.iter().find(|pod| pod["metadata"]["name"] != old && pod["metadata"]["deletionTimestamp"].is_null());
+            text(standby.context("there is none")?, "/status/podIP")
+        })?;
+        self.leader = standby;
+        let started = Instant::now();
+        self.api.delete("farside", "pods", &old).await?;
+        until(|| Ok(self.metric("farside_link_up{link=\"west\"}")? == 1)).await?;
+        Ok(started.elapsed())
+    }
+
+    /// Leaves the API server to the bare client.
+    pub fn stop(&self) -> Result<()> {
+        ["controller", "gateway"].iter().try_for_each(|name| EAST.system().scale(&format!("deployment/farside-{name}"), 0))?;
+        EAST.system().kubectl(&["delete", "pods", "--all", "--grace-period=1"]).run()?;
+        eventually_eq("farside has stopped", 0, || Ok(EAST.system().list("pods", "")?.len()))
+    }
+
+    /// Every write but the Lease's.
+    pub fn writes(&self) -> Result<u64> {
+        self.sum(|_| true)
+    }
+
+    pub async fn wait_until_quiet(&self) -> Result<()> {
+        let mut before = None;
+        while before.replace(self.writes()?) != before {
+            tokio::time::sleep(Duration::from_millis(50)).await;
+        }
+        Ok(())
+    }
+
+    async fn count_objects(&self) -> Result<usize> {
+        let mut count = 0;
+        for (index, kind) in (0..NAMESPACES).flat_map(|index| MIRROR_KINDS.map(|kind| (index, kind))) {
+            count += self.api.list(&namespace(index), kind).await?.len();
+        }
+        Ok(count)
+    }
+
+    fn sum(&self, wanted: impl Fn(&str) -> bool) -> Result<u64> {
+        self.total(|line| line.starts_with("farside_api_writes_total") && wanted(line))
+    }
+
+    fn metric(&self, series: &str) -> Result<u64> {
+        self.total(|line| line.starts_with(series))
+    }
+
+    fn total(&self, wanted: impl Fn(&str) -> bool) -> Result<u64> {
+        let metrics = EAST.http(&self.leader, 9990, "/metrics")?;
+        let lines = metrics.lines().filter(|line| wanted(line));
+        lines.map(|line| Ok(line.rsplit(' ').next().unwrap_or("").parse::<u64>()?)).sum()
+    }
+}
+
+/// The most that any pod of the component has resident.
+pub fn resident_mib(cluster: Cluster, component: &str) -> Result<f64> {
+    let pods = cluster.farside_pods(component)?;
+    let markers: Vec<_> = pods.iter().map(|pod| Ok(format!("POD_NAME={}\0", text(pod, "/metadata/name")?))).collect::<Result<_>>()?;
+    let resident = |entry: fs::DirEntry| {
+        let environment = fs::read_to_string(entry.path().join("environ")).ok()?;
+        markers.iter().find(|marker| environment.contains(*marker))?;
+        let status = fs::read_to_string(entry.path().join("status")).ok()?;
+        status.lines().find_map(|line| line.strip_prefix("VmRSS:")?.trim().strip_suffix(" kB")?.parse::<u32>().ok())
+    };
+    let most = fs::read_dir(cluster.node_path("/proc")?)?.flatten().filter_map(resident).max();
+    Ok(f64::from(most.with_context(|| format!("no {component} runs in {cluster}"))?) / 1024.0)
+}
+
+fn selector(sizes: &[&str]) -> Value {
+    json!({"matchExpressions": [{"key": SIZE_LABEL, "operator": "In", "values": sizes}]})
+}
+
+fn address_of(pod: &str) -> Result<String> {
+    text(&EAST.system().get(&format!("pod/{pod}"))?, "/status/podIP")
+}
+
+async fn until(done: impl Fn() -> Result<bool>) -> Result<()> {
+    let started = Instant::now();
+    while !done()? {
+        ensure!(started.elapsed() < PATIENCE, "farside did not get there in {PATIENCE:?}");
+        tokio::time::sleep(POLL).await;
+    }
+    Ok(())
+}

@@ -1,0 +1,149 @@
+//! Original names, merging and failover.
+
+use farside_model::ExportedService;
+use farside_plan::object::label;
+
+use crate::fixtures::{headless, local, local_pods, ordinary};
+use crate::sim::Sim;
+
+fn with_original_names() -> Sim {
+    let mut sim = Sim::new();
+    for link in ["west", "north"] {
+        sim.link(link, |spec| spec.original_names = vec!["db/*".into(), "web/site".into()]);
+    }
+    sim
+}
+
+#[test]
+fn the_original_name_has_every_links_pods_at_their_stable_addresses() {
+    let mut sim = with_original_names();
+    sim.export("west", headless("db/set", &["set-0"]));
+    sim.export("north", headless("db/set", &["set-1"]));
+    sim.export("west", ordinary("web/other"));
+    sim.settle();
+    assert_eq!(sim.resolve("db/set", "set-0"), sim.resolve("db/set-west", "set-0"));
+    assert_eq!(sim.reach("db/set", "set-1", 80), ["north/db/set/set-1:80"]);
+    assert!(sim.service("web/other").is_none());
+    sim.unlink("north", false);
+    sim.settle();
+    assert!(sim.resolve("db/set", "set-1").is_empty());
+    sim.link("west", |spec| spec.original_names.clear());
+    sim.settle();
+    assert!(sim.service("db/set").is_none() && sim.slices("db/set").is_empty());
+}
+
+#[test]
+fn a_local_service_is_joined_only_with_its_consent() {
+    let mut sim = with_original_names();
+    sim.export("west", headless("db/set", &["set-1"]));
+    for (mode, joined) in [(None, false), (Some("true"), true), (Some("yes"), false)] {
+        sim.store.put(local("db/set", true, mode));
+        let users = sim.service("db/set");
+        sim.settle();
+        assert_eq!(sim.resolve("db/set", "set-1").len(), usize::from(joined));
+        assert_eq!(sim.findings() == ["west/db/set OriginalNameConflict"], !joined);
+        assert_eq!(sim.service("db/set"), users);
+    }
+}
+
+#[test]
+fn a_service_applied_over_ours_becomes_the_users() {
+    let mut sim = with_original_names();
+    sim.export("west", headless("db/set", &["set-1"]));
+    sim.settle();
+    let (mut applied, users) =
+        (sim.service("db/set").unwrap(), local("db/set", true, Some("true")));
+    applied.metadata.annotations.as_mut().unwrap().extend(users.metadata.annotations.unwrap());
+    applied.spec = users.spec;
+    sim.store.put(applied.clone());
+    sim.settle();
+    let after = sim.service("db/set").unwrap();
+    assert_eq!(
+        (&after.metadata.uid, label(&after.metadata, "app.kubernetes.io/managed-by")),
+        (&applied.metadata.uid, None)
+    );
+    assert_eq!(sim.reach("db/set", "set-1", 80), ["west/db/set/set-1:80"]);
+    assert_eq!(sim.slices("db/set")[0].ports.as_ref().unwrap()[0].name.as_deref(), Some("web"));
+    sim.unlink("west", false);
+    sim.settle();
+    assert_eq!(sim.service("db/set"), Some(after));
+}
+
+#[test]
+fn a_hostname_stays_with_the_link_that_held_it_through_restarts() {
+    let mut sim = Sim::new();
+    sim.link("north", |_| {});
+    sim.export("north", headless("db/set", &["set-0"]));
+    sim.settle();
+    sim.link("west", |spec| spec.original_names = vec!["db/set".into()]);
+    sim.export("west", headless("db/set", &["set-0"]));
+    sim.settle();
+    sim.link("north", |spec| spec.original_names = vec!["db/set".into()]);
+    sim.settle();
+    assert_eq!(sim.reach("db/set", "set-0", 80), ["west/db/set/set-0:80"]);
+    assert_eq!(sim.findings(), ["north/db/set HostnameConflict"]);
+
+    sim.export("west", headless("db/set", &[]));
+    sim.settle();
+    sim.restart();
+    sim.settle();
+    assert!(sim.resolve("db/set", "set-0").is_empty());
+    sim.pass_time(600);
+    sim.settle();
+    assert_eq!(sim.reach("db/set", "set-0", 80), ["north/db/set/set-0:80"]);
+}
+
+#[test]
+fn a_local_pod_takes_a_hostname_and_keeps_it_while_it_restarts() {
+    let mut sim = with_original_names();
+    sim.store.put(local("db/set", true, Some("true")));
+    sim.export("west", headless("db/set", &["set-0"]));
+    sim.settle();
+    sim.store.put(local_pods("db/set", &["set-0"]));
+    sim.settle();
+    assert_eq!(sim.resolve("db/set", "set-0"), ["local"]);
+    sim.store.put(local_pods("db/set", &[]));
+    sim.restart();
+    sim.settle();
+    sim.pass_time(599);
+    sim.settle();
+    assert!(sim.resolve("db/set", "set-0").is_empty());
+    assert_eq!(sim.findings(), ["west/db/set HostnameConflict"]);
+    sim.pass_time(1);
+    sim.settle();
+    assert_eq!(sim.reach("db/set", "set-0", 80), ["west/db/set/set-0:80"]);
+}
+
+#[test]
+fn a_merged_cluster_ip_drops_clusters_that_are_down_or_have_no_ready_pod() {
+    let mut sim = with_original_names();
+    ["west", "north"].map(|link| sim.export(link, ordinary("web/site")));
+    sim.settle();
+    assert_eq!(sim.dial("web/site", 80), ["north/web/site:80", "west/web/site:80"]);
+    sim.set_reachable("north", false);
+    assert_eq!(sim.settle().len(), 1);
+    assert_eq!(sim.dial("web/site", 80), ["west/web/site:80"]);
+    sim.set_reachable("north", true);
+    sim.export("west", ExportedService { ready: false, ..ordinary("web/site") });
+    sim.settle();
+    assert_eq!(sim.dial("web/site", 80), ["north/web/site:80"]);
+}
+
+#[test]
+fn failover_endpoints_stand_by() {
+    let mut sim = with_original_names();
+    sim.store.put(local("web/site", false, Some("failover")));
+    sim.store.put(local("db/set", true, Some("failover")));
+    sim.store.put(local_pods("db/set", &["set-0"]));
+    [ordinary("web/site"), headless("db/set", &["set-1"])].map(|export| sim.export("west", export));
+    sim.settle();
+    let conditions = sim.slices("web/site")[0].endpoints[0].conditions.clone().unwrap();
+    assert_eq!(
+        (conditions.ready, conditions.serving, conditions.terminating),
+        (Some(false), Some(true), Some(true))
+    );
+    assert!(sim.resolve("db/set", "set-1").is_empty());
+    sim.store.put(local_pods("db/set", &["set-0!"]));
+    sim.settle();
+    assert_eq!(sim.reach("db/set", "set-1", 80), ["west/db/set/set-1:80"]);
+}

@@ -1,0 +1,97 @@
+//! As much of an API server as the rules can tell: versions, addresses, owners and watches.
+
+use std::collections::{BTreeMap, VecDeque};
+
+use farside_plan::object::cluster_ip;
+use farside_plan::{Kind, Object, ObjectRef, Verb, Write};
+use jiff::Timestamp;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
+
+#[derive(Default)]
+pub struct Store {
+    pub objects: BTreeMap<ObjectRef, Object>,
+    /// What each kind's watch has yet to show, with whether it is a deletion.
+    pub events: BTreeMap<Kind, VecDeque<(Object, bool)>>,
+    version: u32,
+}
+
+impl Store {
+    /// The object as it is afterwards, whether the write took or not.
+    pub fn apply(&mut self, write: &Write) -> Option<Object> {
+        let reference = write.object.reference();
+        let stored = self.objects.get(&reference);
+        let current = stored
+            .is_some_and(|o| o.meta().resource_version == write.object.meta().resource_version);
+        match write.verb {
+            Verb::Create if stored.is_none() => self.put(write.object.clone()),
+            Verb::Update if current => self.put(write.object.clone()),
+            Verb::Delete if current => self.delete(&reference),
+            _ => {}
+        }
+        self.objects.get(&reference).cloned()
+    }
+
+    pub fn put(&mut self, object: impl Into<Object>) {
+        let mut object = object.into();
+        let reference = object.reference();
+        self.version += 1;
+        let old = self.objects.get(&reference).map(|old| old.meta().clone());
+        let meta = object.meta_mut();
+        meta.resource_version = Some(self.version.to_string());
+        meta.uid =
+            old.as_ref().map_or(Some(format!("uid-{}", self.version)), |old| old.uid.clone());
+        let now = Some(Time(Timestamp::from_second(self.version.into()).unwrap()));
+        meta.creation_timestamp = old.map_or(now, |old| old.creation_timestamp);
+        if let Object::Service(service) = &mut object {
+            // As a mutating webhook would.
+            service.metadata.labels.get_or_insert_default().insert("injected".into(), "yes".into());
+            let spec = service.spec.get_or_insert_default();
+            spec.cluster_ip
+                .get_or_insert(std::net::Ipv4Addr::from(0x0a60_0000 + self.version).to_string());
+            spec.session_affinity.get_or_insert("None".into());
+            if let Some(Object::Service(old)) = self.objects.get(&reference) {
+                assert_eq!(
+                    cluster_ip(old),
+                    cluster_ip(service),
+                    "an address cannot change in place"
+                );
+            }
+            let names: Vec<_> = service
+                .spec
+                .iter()
+                .flat_map(|s| s.ports.iter().flatten())
+                .map(|p| &p.name)
+                .collect();
+            let distinct =
+                names.iter().copied().flatten().collect::<std::collections::HashSet<_>>();
+            assert!(names.len() < 2 || distinct.len() == names.len(), "port names: {names:?}");
+            assert!(!names.is_empty() || cluster_ip(service).is_none(), "a ClusterIP needs a port");
+        }
+        self.events.entry(reference.kind).or_default().push_back((object.clone(), false));
+        self.objects.insert(reference, object);
+    }
+
+    pub fn delete(&mut self, reference: &ObjectRef) {
+        let Some(mut object) = self.objects.remove(reference) else { return };
+        self.version += 1;
+        object.meta_mut().resource_version = Some(self.version.to_string());
+        self.events.entry(reference.kind).or_default().push_back((object, true));
+        if reference.kind == Kind::Service {
+            self.delete(&ObjectRef { kind: Kind::Endpoints, key: reference.key.clone() });
+        }
+    }
+
+    /// Deletes what has lost all its owners. Returns whether there was any.
+    pub fn collect_garbage(&mut self, links: &[String]) -> bool {
+        let exists = |uid: &String| {
+            links.contains(uid) || self.objects.values().any(|o| o.meta().uid.as_ref() == Some(uid))
+        };
+        let lost = self.objects.iter().filter(|(_, object)| {
+            let owners = object.meta().owner_references.as_deref().unwrap_or_default();
+            !owners.is_empty() && !owners.iter().any(|owner| exists(&owner.uid))
+        });
+        let lost: Vec<_> = lost.map(|(reference, _)| reference.clone()).collect();
+        lost.iter().for_each(|reference| self.delete(reference));
+        !lost.is_empty()
+    }
+}

@@ -1,0 +1,9 @@
+//! What is mirrored, that it holds still, and names that several clusters share.
+
+mod accidents;
+mod failures;
+mod lifecycle;
+mod link_fields;
+mod merging;
+mod observe;
+mod shapes;
