@@ -108,6 +108,16 @@ impl Cluster {
         text(&self.system().get("lease/farside-controller")?, "/spec/holderIdentity")
     }
 
+    /// Ends the process of one of farside's pods as a crash would. The kubelet starts it again.
+    pub fn kill_container(self, pod: &str) -> Result<()> {
+        let found = self.system().get(&format!("pod/{pod}"))?;
+        let container = text(&found, "/status/containerStatuses/0/containerID")?;
+        let socket = self.node_path("/run/containerd/containerd.sock")?;
+        let ctr = Cmd::new("ctr").arg("--address").arg(socket).args(["--namespace", "k8s.io"]);
+        let id = container.trim_start_matches("containerd://");
+        ctr.args(["task", "kill", "--signal", "SIGKILL", id]).run().map(drop)
+    }
+
     /// The pods of `controller` or `gateway`, terminating ones included.
     pub fn farside_pods(self, component: &str) -> Result<Vec<Value>> {
         self.system().list("pods", &format!("app.kubernetes.io/component={component}"))

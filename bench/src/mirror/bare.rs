@@ -20,15 +20,21 @@ impl Template {
                 if !text(meta, "/name")?.starts_with(&name(0)) {
                     continue;
                 }
-                let kept = ["name", "labels", "annotations", "ownerReferences"].map(|key| (key.to_owned(), meta[key].clone()));
+                let kept = ["name", "labels", "annotations", "ownerReferences"]
+                    .map(|key| (key.to_owned(), meta[key].clone()));
                 object["metadata"] = Value::Object(kept.into_iter().collect());
                 if kind == "services" && object["spec"]["clusterIP"] != "None" {
-                    (object["spec"]["clusterIP"], object["spec"]["clusterIPs"]) = (Value::Null, Value::Null);
+                    (object["spec"]["clusterIP"], object["spec"]["clusterIPs"]) =
+                        (Value::Null, Value::Null);
                 }
                 objects.push((kind, object.to_string()));
             }
         }
-        ensure!(objects.len() == OBJECTS_PER_SERVICE, "farside made {} objects for one Service", objects.len());
+        ensure!(
+            objects.len() == OBJECTS_PER_SERVICE,
+            "farside made {} objects for one Service",
+            objects.len()
+        );
         Ok(Self(objects))
     }
 
@@ -51,7 +57,10 @@ impl Template {
         .await?;
         let time = started.elapsed();
         for kind in ["endpointslices", "endpoints", "services"] {
-            for_each(NAMESPACES, NAMESPACES, async |index| api.delete_all(&namespace(index), kind).await).await?;
+            for_each(NAMESPACES, NAMESPACES, async |index| {
+                api.delete_all(&namespace(index), kind).await
+            })
+            .await?;
         }
         Ok(time)
     }
@@ -68,7 +77,12 @@ impl Template {
     }
 
     fn objects(&self, service: usize) -> Result<Vec<(&'static str, Value)>> {
-        let renamed = |json: &str| json.replace(&name(0), &name(service)).replace(&namespace(0), &namespace(service));
-        self.0.iter().map(|(kind, json)| Ok((*kind, serde_json::from_str(&renamed(json))?))).collect()
+        let renamed = |json: &str| {
+            json.replace(&name(0), &name(service)).replace(&namespace(0), &namespace(service))
+        };
+        self.0
+            .iter()
+            .map(|(kind, json)| Ok((*kind, serde_json::from_str(&renamed(json))?)))
+            .collect()
     }
 }

@@ -29,12 +29,22 @@ impl East {
     }
 
     /// The time from making the link, catalog and all, until the last object is created.
-    pub async fn first_sync(&self, services: usize, meanwhile: impl Future<Output = ()>) -> Result<Duration> {
+    pub async fn first_sync(
+        &self,
+        services: usize,
+        meanwhile: impl Future<Output = ()>,
+    ) -> Result<Duration> {
         let mut link = EAST.get("clusterlink/west")?;
         EAST.kubectl(&["delete", "clusterlink/west"]).run()?;
-        link["spec"]["selector"] = selector(if services == SMALL { &["small"] } else { &["small", "large"] });
+        link["spec"]["selector"] =
+            selector(if services == SMALL { &["small"] } else { &["small", "large"] });
         (link["metadata"], link["status"]) = (json!({"name": "west"}), json!(null));
-        let created = || self.sum(|line| line.contains("create\",result=\"ok") && (line.contains("Service") || line.contains("Endpoint")));
+        let created = || {
+            self.sum(|line| {
+                line.contains("create\",result=\"ok")
+                    && (line.contains("Service") || line.contains("Endpoint"))
+            })
+        };
         let wanted = created()? + (services * OBJECTS_PER_SERVICE) as u64;
         let started = Instant::now();
         self.api.create_link(&link).await?;
@@ -67,7 +77,9 @@ impl East {
         let standby = eventually("a standby is ready", || {
             EAST.system().wait_ready("deployment/farside-controller")?;
             let pods = EAST.farside_pods("controller")?;
-            let standby = pods.iter().find(|pod| pod["metadata"]["name"] != old && pod["metadata"]["deletionTimestamp"].is_null());
+            let standby = pods.iter().find(|pod| {
+                pod["metadata"]["name"] != old && pod["metadata"]["deletionTimestamp"].is_null()
+            });
             text(standby.context("there is none")?, "/status/podIP")
         })?;
         self.leader = standby;
@@ -79,7 +91,9 @@ impl East {
 
     /// Leaves the API server to the bare client.
     pub fn stop(&self) -> Result<()> {
-        ["controller", "gateway"].iter().try_for_each(|name| EAST.system().scale(&format!("deployment/farside-{name}"), 0))?;
+        ["controller", "gateway"]
+            .iter()
+            .try_for_each(|name| EAST.system().scale(&format!("deployment/farside-{name}"), 0))?;
         EAST.system().kubectl(&["delete", "pods", "--all", "--grace-period=1"]).run()?;
         eventually_eq("farside has stopped", 0, || Ok(EAST.system().list("pods", "")?.len()))
     }
@@ -99,7 +113,9 @@ impl East {
 
     async fn count_objects(&self) -> Result<usize> {
         let mut count = 0;
-        for (index, kind) in (0..NAMESPACES).flat_map(|index| MIRROR_KINDS.map(|kind| (index, kind))) {
+        for (index, kind) in
+            (0..NAMESPACES).flat_map(|index| MIRROR_KINDS.map(|kind| (index, kind)))
+        {
             count += self.api.list(&namespace(index), kind).await?.len();
         }
         Ok(count)
@@ -123,12 +139,17 @@ impl East {
 /// The most that any pod of the component has resident.
 pub fn resident_mib(cluster: Cluster, component: &str) -> Result<f64> {
     let pods = cluster.farside_pods(component)?;
-    let markers: Vec<_> = pods.iter().map(|pod| Ok(format!("POD_NAME={}\0", text(pod, "/metadata/name")?))).collect::<Result<_>>()?;
+    let markers: Vec<_> = pods
+        .iter()
+        .map(|pod| Ok(format!("POD_NAME={}\0", text(pod, "/metadata/name")?)))
+        .collect::<Result<_>>()?;
     let resident = |entry: fs::DirEntry| {
         let environment = fs::read_to_string(entry.path().join("environ")).ok()?;
         markers.iter().find(|marker| environment.contains(*marker))?;
         let status = fs::read_to_string(entry.path().join("status")).ok()?;
-        status.lines().find_map(|line| line.strip_prefix("VmRSS:")?.trim().strip_suffix(" kB")?.parse::<u32>().ok())
+        status.lines().find_map(|line| {
+            line.strip_prefix("VmRSS:")?.trim().strip_suffix(" kB")?.parse::<u32>().ok()
+        })
     };
     let most = fs::read_dir(cluster.node_path("/proc")?)?.flatten().filter_map(resident).max();
     Ok(f64::from(most.with_context(|| format!("no {component} runs in {cluster}"))?) / 1024.0)

@@ -54,7 +54,9 @@ fn prepare(lab: &Lab) -> Result<()> {
             cluster.kubectl(&["delete", &format!("clusterlink/{peer}")]).run()?;
         }
     }
-    each([EAST, WEST], |cluster| (0..NAMESPACES).try_for_each(|i| lab.create_namespace(cluster, &namespace(i))))?;
+    each([EAST, WEST], |cluster| {
+        (0..NAMESPACES).try_for_each(|i| lab.create_namespace(cluster, &namespace(i)))
+    })?;
     // Its work is the same for any client, and on a small machine would hide the difference.
     lab.stop(EAST, "kube-proxy")
 }
@@ -122,11 +124,24 @@ async fn measure(services: usize, samples: usize) -> Result<()> {
 
     let create = percentile(&mut created, 50)?;
     let per_object = |time: Duration, count: usize| time.as_secs_f64() / count as f64;
-    println!("| {services} Services of {PODS} pods, {} objects | measured | ratio | target | |", services * OBJECTS_PER_SERVICE);
+    println!(
+        "| {services} Services of {PODS} pods, {} objects | measured | ratio | target | |",
+        services * OBJECTS_PER_SERVICE
+    );
     println!("|---|---|---|---|---|");
-    ratio(&format!("first sync, against a bare client ({concurrency} at once)"), large, limit, 1.25);
+    ratio(
+        &format!("first sync, against a bare client ({concurrency} at once)"),
+        large,
+        limit,
+        1.25,
+    );
     let growth = per_object(large, services) / per_object(small, SMALL);
-    row(&format!("time per object, against that at {SMALL} Services"), &format!("{large:.1?}; {small:.1?}"), growth, 1.5);
+    row(
+        &format!("time per object, against that at {SMALL} Services"),
+        &format!("{large:.1?}; {small:.1?}"),
+        growth,
+        1.5,
+    );
     ratio("one pod added, p50, against one bare create", percentile(&mut added, 50)?, create, 6.0);
     ratio("one pod added, p99", percentile(&mut added, 99)?, create, 20.0);
     println!("| one pod added during the first sync | {:.0?} | | | |", during_sync?);
@@ -137,7 +152,10 @@ async fn measure(services: usize, samples: usize) -> Result<()> {
     amount("writes after a restart", after_restart as f64, 0.0);
     amount("controller, MiB resident", controller, 64.0);
     amount("gateway, MiB resident", gateway, 48.0);
-    println!("| gateway, KiB for each Service that is not exported | {:.1} | | | |", unexported * 1024.0 / services as f64);
+    println!(
+        "| gateway, KiB for each Service that is not exported | {:.1} | | | |",
+        unexported * 1024.0 / services as f64
+    );
     Ok(())
 }
 

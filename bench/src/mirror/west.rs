@@ -41,7 +41,10 @@ impl West {
 
     pub async fn export(&self, services: usize) -> Result<()> {
         let label = json!({"metadata": {"labels": {"farside.dev/exported": "true"}}});
-        for_each(services, 16, async |i| self.api.patch(&namespace(i), "services", &name(i), label.clone()).await).await
+        for_each(services, 16, async |i| {
+            self.api.patch(&namespace(i), "services", &name(i), label.clone()).await
+        })
+        .await
     }
 
     /// The time from sending the change to west until a watch of east's root shows the pod.
@@ -52,7 +55,8 @@ impl West {
         let patch = json!({"endpoints": endpoints(service, *pods)});
         let root = format!("kubernetes.io/service-name={}-west", name(service));
         let states = east.watch(&namespace(service), "endpointslices", &root).await?;
-        let lists_it = |slice: &Value| items(slice, "/endpoints").iter().any(|e| e["hostname"] == hostname);
+        let lists_it =
+            |slice: &Value| items(slice, "/endpoints").iter().any(|e| e["hostname"] == hostname);
         let mut listed = pin!(states.filter(|slice| std::future::ready(lists_it(slice))));
         let started = Instant::now();
         self.api.patch(&namespace(service), "endpointslices", &name(service), patch).await?;
@@ -63,12 +67,25 @@ impl West {
     pub async fn make_unready(&self, service: usize) -> Result<()> {
         let mut endpoints = endpoints(service, self.added.get(&service).copied().unwrap_or(PODS));
         endpoints[0]["conditions"] = json!({"ready": false});
-        self.api.patch(&namespace(service), "endpointslices", &name(service), json!({"endpoints": endpoints})).await
+        self.api
+            .patch(
+                &namespace(service),
+                "endpointslices",
+                &name(service),
+                json!({"endpoints": endpoints}),
+            )
+            .await
     }
 
     pub async fn clear(&self, services: usize) -> Result<()> {
-        for_each(services, 16, async |i| self.api.delete(&namespace(i), "services", &name(i)).await).await?;
-        for_each(NAMESPACES, 4, async |i| self.api.delete_all(&namespace(i), "endpointslices").await).await
+        for_each(services, 16, async |i| {
+            self.api.delete(&namespace(i), "services", &name(i)).await
+        })
+        .await?;
+        for_each(NAMESPACES, 4, async |i| {
+            self.api.delete_all(&namespace(i), "endpointslices").await
+        })
+        .await
     }
 }
 

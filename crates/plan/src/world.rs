@@ -286,6 +286,8 @@ impl World {
             }
             found.push(unit);
         }
+        found.sort();
+        found.dedup();
         found
     }
 }

@@ -2,4 +2,5 @@
 
 mod databases;
 mod linkerd;
+mod mirroring;
 mod walkthrough;

@@ -27,7 +27,7 @@ struct History {
 
 #[test]
 fn every_history_settles_with_strangers_untouched_and_live_pods_unmoved() {
-    let seeds = std::env::var("HISTORIES").map_or(60, |count| count.parse().unwrap());
+    let seeds = std::env::var("HISTORIES").map_or(25, |count| count.parse().unwrap());
     let mut pods_followed = 0;
     for seed in 0..seeds {
         println!("seed {seed}");

@@ -1,6 +1,9 @@
 //! Crashes, restarts and accidents keep every address, and never lead to a wrong pod.
 
-use farside_e2e::{EAST, Lab, Namespace, Result, Value, WEST, condition, ensure, eventually, eventually_eq, exclusive, items, json, text};
+use farside_e2e::{
+    EAST, Lab, Namespace, Result, Value, WEST, condition, ensure, eventually, eventually_eq,
+    exclusive, items, json, text,
+};
 
 use super::observe::*;
 
@@ -27,13 +30,19 @@ fn restart_controllers(while_down: impl FnOnce() -> Result<()>) -> Result<()> {
     system.scale("deployment/farside-controller", 2)?;
     eventually("a new leader follows its links", || {
         let links = EAST.farside(&["gateways", "-o", "json"]).json()?;
-        ensure!(items(&links, "").len() == 2 && items(&links, "").iter().all(|link| link["alive"] == true), "{links}");
+        ensure!(
+            items(&links, "").len() == 2
+                && items(&links, "").iter().all(|link| link["alive"] == true),
+            "{links}"
+        );
         Ok(())
     })
 }
 
 fn wait_synced() -> Result<()> {
-    eventually_eq("the link is in sync", "True", || text(condition(&EAST.get("clusterlink/west")?, "Synced"), "/status"))
+    eventually_eq("the link is in sync", "True", || {
+        text(condition(&EAST.get("clusterlink/west")?, "Synced"), "/status")
+    })
 }
 
 #[test]
@@ -44,9 +53,15 @@ fn a_restart_writes_nothing_and_a_readiness_change_twice() -> Result<()> {
         ns.west.apply(list(vec![headless("set"), pods.clone()]))?;
         eventually_eq("both are in DNS", 2, || Ok(ns.east.dig("A", "set-west")?.len()))?;
         // As a mutating webhook would.
-        ns.east.kubectl(&["label", "services,endpoints,endpointslices", "--all", "added=later"]).run()?;
-        eventually_eq("only this test's Service is left", 1, || Ok(EAST.get("clusterlink/west")?["status"]["mirroredServices"].clone()))?;
-        eventually_eq("and none from north", 0, || Ok(EAST.get("clusterlink/north")?["status"]["mirroredServices"].clone()))?;
+        ns.east
+            .kubectl(&["label", "services,endpoints,endpointslices", "--all", "added=later"])
+            .run()?;
+        eventually_eq("only this test's Service is left", 1, || {
+            Ok(EAST.get("clusterlink/west")?["status"]["mirroredServices"].clone())
+        })?;
+        eventually_eq("and none from north", 0, || {
+            Ok(EAST.get("clusterlink/north")?["status"]["mirroredServices"].clone())
+        })?;
         wait_synced()?;
 
         restart_controllers(|| Ok(()))?;
@@ -66,13 +81,24 @@ fn a_rebuilt_peer_an_orphaned_link_and_a_lost_table_keep_every_address() -> Resu
         let backup = eventually("there is a table to back up", || {
             ns.west.apply(plain("early"))?;
             let shards = EAST.system().list("configmaps", SHARDS)?;
-            ensure!(Value::from(shards.clone()).to_string().contains(&format!("{ns}/early")), "not yet");
+            ensure!(
+                Value::from(shards.clone()).to_string().contains(&format!("{ns}/early")),
+                "not yet"
+            );
             Ok(shards)
         })?;
         two_pods(&ns)?;
         let before = addresses(&ns.east)?;
-        let all_is_kept = || both_answer(&ns).and_then(|()| eventually_eq("the addresses", before.clone(), || addresses(&ns.east)));
-        assert_eq!(ns.east.list("services,endpoints,endpointslices", "velero.io/exclude-from-backup!=true")?, Vec::<Value>::new());
+        let all_is_kept = || {
+            both_answer(&ns).and_then(|()| {
+                eventually_eq("the addresses", before.clone(), || addresses(&ns.east))
+            })
+        };
+        assert_eq!(
+            ns.east
+                .list("services,endpoints,endpointslices", "velero.io/exclude-from-backup!=true")?,
+            Vec::<Value>::new()
+        );
 
         come_back_empty(lab, &ns)?;
         all_is_kept()?;
@@ -82,18 +108,33 @@ fn a_rebuilt_peer_an_orphaned_link_and_a_lost_table_keep_every_address() -> Resu
         (link["metadata"], link["status"]) = (json!({"name": "west"}), Value::Null);
         EAST.apply(link)?;
         let uid = text(&EAST.get("clusterlink/west")?, "/metadata/uid")?;
-        eventually_eq("the new link owns the mirrors", uid, || text(&ns.east.get("service/a-west")?, "/metadata/ownerReferences/0/uid"))?;
+        eventually_eq("the new link owns the mirrors", uid, || {
+            text(&ns.east.get("service/a-west")?, "/metadata/ownerReferences/0/uid")
+        })?;
         all_is_kept()?;
 
-        let lose_table = || EAST.system().kubectl(&["delete", "configmaps", "--selector", SHARDS]).run().map(drop);
+        let lose_table = || {
+            EAST.system().kubectl(&["delete", "configmaps", "--selector", SHARDS]).run().map(drop)
+        };
         let table_is_back = || {
             eventually("the table has the routes again", || {
                 let table = Value::from(EAST.system().list("configmaps", SHARDS)?).to_string();
-                ensure!(table.contains(&format!("{ns}/set/a:80")) && table.contains(&format!("{ns}/set/b:80")), "{table}");
+                ensure!(
+                    table.contains(&format!("{ns}/set/a:80"))
+                        && table.contains(&format!("{ns}/set/b:80")),
+                    "{table}"
+                );
                 Ok(())
             })
         };
-        let ports = || -> Result<Vec<Value>> { Ok(ns.east.list("endpointslices", "")?.iter().map(|s| s["ports"].clone()).collect::<Vec<_>>()) };
+        let ports = || -> Result<Vec<Value>> {
+            Ok(ns
+                .east
+                .list("endpointslices", "")?
+                .iter()
+                .map(|s| s["ports"].clone())
+                .collect::<Vec<_>>())
+        };
         let ports_before = ports()?;
         lose_table()?;
         table_is_back()?;
@@ -115,7 +156,9 @@ fn a_rebuilt_peer_an_orphaned_link_and_a_lost_table_keep_every_address() -> Resu
 /// West loses its Services and pods unseen, answers with an empty catalog, and then gets them back.
 fn come_back_empty(lab: &Lab, ns: &Namespace) -> Result<()> {
     lab.cut(EAST, WEST)?;
-    eventually_eq("the link is down", "False", || text(condition(&EAST.get("clusterlink/west")?, "Connected"), "/status"))?;
+    eventually_eq("the link is down", "False", || {
+        text(condition(&EAST.get("clusterlink/west")?, "Connected"), "/status")
+    })?;
     ns.west.kubectl(&["delete", "services,pods", "--all"]).run()?;
     lab.heal(EAST, WEST)?;
     wait_for_findings("west", &ns.name, &["early OriginMissing", "set OriginMissing"])?;
@@ -128,9 +171,16 @@ fn come_back_empty(lab: &Lab, ns: &Namespace) -> Result<()> {
 fn over_a_thousand_pods_are_mirrored_once_through_a_crash_and_api_restarts() -> Result<()> {
     exclusive(|lab| {
         let ns = lab.namespace("big")?;
-        let pods: Vec<_> = (0..1010).map(|i| (format!("p{i}"), format!("10.245.{}.{}", i / 250, i % 250 + 1))).collect();
-        let pods: Vec<(&str, &str)> = pods.iter().map(|(hostname, address)| (hostname.as_str(), address.as_str())).collect();
-        let mut objects: Vec<_> = pods.chunks(400).enumerate().map(|(i, some)| slice(&format!("big-{i}"), "big", some)).collect();
+        let pods: Vec<_> = (0..1010)
+            .map(|i| (format!("p{i}"), format!("10.245.{}.{}", i / 250, i % 250 + 1)))
+            .collect();
+        let pods: Vec<(&str, &str)> =
+            pods.iter().map(|(hostname, address)| (hostname.as_str(), address.as_str())).collect();
+        let mut objects: Vec<_> = pods
+            .chunks(400)
+            .enumerate()
+            .map(|(i, some)| slice(&format!("big-{i}"), "big", some))
+            .collect();
         objects.push(headless("big"));
         let leader = EAST.leader()?;
         ns.west.kubectl(&["create", "-f", "-"]).stdin(list(objects).to_string()).run()?;
@@ -140,7 +190,9 @@ fn over_a_thousand_pods_are_mirrored_once_through_a_crash_and_api_restarts() -> 
             Ok(early)
         })?;
         EAST.kill_container(&leader)?;
-        farside_e2e::each([EAST, WEST], |cluster| lab.stop(cluster, "kube-apiserver").and_then(|()| lab.start(cluster, "kube-apiserver")))?;
+        farside_e2e::each([EAST, WEST], |cluster| {
+            lab.stop(cluster, "kube-apiserver").and_then(|()| lab.start(cluster, "kube-apiserver"))
+        })?;
 
         let listed = eventually("the root lists every pod", || {
             let endpoints = ns.east.get("endpoints/big-west")?;
@@ -154,8 +206,12 @@ fn over_a_thousand_pods_are_mirrored_once_through_a_crash_and_api_restarts() -> 
         for address in &listed {
             assert_eq!(address["ip"], all[&format!("{}-west", text(address, "/hostname")?)]);
         }
-        eventually_eq("DNS has the last pod", [all["p1009-west"].clone()], || ns.east.dig("A", "p1009.big-west"))?;
+        eventually_eq("DNS has the last pod", [all["p1009-west"].clone()], || {
+            ns.east.dig("A", "p1009.big-west")
+        })?;
         ns.west.delete("service/big")?;
-        eventually_eq("the mirrors are gone", "", || ns.east.kubectl(&["get", "services,endpointslices", "-o", "name"]).run())
+        eventually_eq("the mirrors are gone", "", || {
+            ns.east.kubectl(&["get", "services,endpointslices", "-o", "name"]).run()
+        })
     })
 }

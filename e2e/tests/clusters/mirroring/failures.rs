@@ -1,13 +1,16 @@
 //! Services that cannot be mirrored are named, are retried, and hold up no other.
 
-use farside_e2e::{EAST, Result, TEST_LABEL, Value, condition, ensure, eventually, exclusive, items, json, text};
+use farside_e2e::{
+    EAST, Result, TEST_LABEL, Value, condition, ensure, eventually, exclusive, items, json, text,
+};
 
 use super::observe::*;
 
 #[test]
 fn a_quota_and_a_webhook_stop_only_their_own_services() -> Result<()> {
     exclusive(|lab| {
-        let (hooked, full, fine) = (lab.namespace("a-hooked")?, lab.namespace("b-full")?, lab.namespace("c-fine")?);
+        let (hooked, full, fine) =
+            (lab.namespace("a-hooked")?, lab.namespace("b-full")?, lab.namespace("c-fine")?);
         let quota = json!({"hard": {"services": "0"}});
         full.east.apply(json!({"apiVersion": "v1", "kind": "ResourceQuota", "metadata": {"name": "none"}, "spec": quota}))?;
         // No such Service exists, so every call fails and the policy refuses.
@@ -21,7 +24,16 @@ fn a_quota_and_a_webhook_stop_only_their_own_services() -> Result<()> {
         EAST.apply(json!({"apiVersion": "admissionregistration.k8s.io/v1", "kind": "ValidatingWebhookConfiguration", "metadata": metadata, "webhooks": [webhook]}))?;
         for (space, cause) in [(&hooked.east, "webhook"), (&full.east, "exceeded quota")] {
             eventually("the refusal is in force", || {
-                let tried = space.kubectl(&["create", "service", "clusterip", "try", "--tcp=80", "--dry-run=server"]).output()?;
+                let tried = space
+                    .kubectl(&[
+                        "create",
+                        "service",
+                        "clusterip",
+                        "try",
+                        "--tcp=80",
+                        "--dry-run=server",
+                    ])
+                    .output()?;
                 ensure!(tried.stderr.contains(cause), "{tried}");
                 Ok(())
             })?;
@@ -34,18 +46,31 @@ fn a_quota_and_a_webhook_stop_only_their_own_services() -> Result<()> {
         let status = |count: u64, synced: &str| {
             eventually(&format!("the status has {count} problems"), || {
                 let link = EAST.get("clusterlink/west")?;
-                ensure!(link["status"]["problemCount"] == count && condition(&link, "Synced")["status"] == synced, "{}", link["status"]);
+                ensure!(
+                    link["status"]["problemCount"] == count
+                        && condition(&link, "Synced")["status"] == synced,
+                    "{}",
+                    link["status"]
+                );
                 Ok(link)
             })
         };
         let link = status(26, "False")?;
         let problems = items(&link, "/status/problems");
-        assert_eq!((problems.len(), &problems[0]["reason"], &problems[1]["reason"]), (20, &json!("AdmissionDenied"), &json!("QuotaExceeded")));
+        assert_eq!(
+            (problems.len(), &problems[0]["reason"], &problems[1]["reason"]),
+            (20, &json!("AdmissionDenied"), &json!("QuotaExceeded"))
+        );
         assert_eq!(problems[0]["service"], format!("{hooked}/web"));
         assert!(text(&problems[1], "/remedy")?.contains("ResourceQuota"));
         eventually("each has an Event", || {
-            let is_ours = |event: &&Value| [&hooked, &full].iter().any(|ns| event["message"].to_string().contains(&format!("{ns}/web")));
-            let count = EAST.namespace("default").list("events", "")?.iter().filter(is_ours).count();
+            let is_ours = |event: &&Value| {
+                [&hooked, &full]
+                    .iter()
+                    .any(|ns| event["message"].to_string().contains(&format!("{ns}/web")))
+            };
+            let count =
+                EAST.namespace("default").list("events", "")?.iter().filter(is_ours).count();
             ensure!(count == 26, "{count} have");
             Ok(())
         })?;

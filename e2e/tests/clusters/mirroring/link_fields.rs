@@ -9,7 +9,14 @@ fn each_edit_of_a_live_link_takes_effect() -> Result<()> {
     exclusive(|lab| {
         let ns = lab.namespace("fields")?;
         let edit = |spec| EAST.patch("clusterlink/west", json!({"spec": spec}));
-        let mut set = annotated(service("set", json!({"clusterIP": "None", "selector": {"app": "set"}, "ports": [{"port": 80}]})), "note", "a: \"b\"");
+        let mut set = annotated(
+            service(
+                "set",
+                json!({"clusterIP": "None", "selector": {"app": "set"}, "ports": [{"port": 80}]}),
+            ),
+            "note",
+            "a: \"b\"",
+        );
         for (key, value) in [("app", "set"), ("team", "db"), ("helm.sh/chart", "set-1")] {
             set["metadata"]["labels"][key] = value.into();
         }
@@ -19,15 +26,29 @@ fn each_edit_of_a_live_link_takes_effect() -> Result<()> {
         let copied = || {
             let meta = &ns.east.get("service/a-west")?["metadata"];
             let labels = &meta["labels"];
-            Ok(json!([labels["app"], labels["team"], labels["helm.sh/chart"], labels["owner"], meta["annotations"]["note"]]))
+            Ok(json!([
+                labels["app"],
+                labels["team"],
+                labels["helm.sh/chart"],
+                labels["owner"],
+                meta["annotations"]["note"]
+            ]))
         };
 
-        edit(json!({"copyLabels": ["team"], "copyAnnotations": ["note"], "mirrorLabels": {"owner": "platform"}}))?;
-        eventually_eq("the keys are copied", json!(["set", "db", null, "platform", "a: \"b\""]), copied)?;
+        edit(
+            json!({"copyLabels": ["team"], "copyAnnotations": ["note"], "mirrorLabels": {"owner": "platform"}}),
+        )?;
+        eventually_eq(
+            "the keys are copied",
+            json!(["set", "db", null, "platform", "a: \"b\""]),
+            copied,
+        )?;
         edit(json!({"copyLabels": null, "copyAnnotations": null, "mirrorLabels": null}))?;
         eventually_eq("the keys go again", json!(["set", null, null, null, null]), copied)?;
 
-        edit(json!({"selector": {"matchLabels": {"team": "db"}}, "names": {format!("{ns}/set"): "short"}, "retainPodAddressesFor": "1s"}))?;
+        edit(
+            json!({"selector": {"matchLabels": {"team": "db"}}, "names": {format!("{ns}/set"): "short"}, "retainPodAddressesFor": "1s"}),
+        )?;
         ns.west.delete("pod/b")?;
         wait_for_mirrors(&ns.east, &["a-west", "short"])?;
         reaches(&ns.east, "a.short", 80, "a:80")?;

@@ -1,15 +1,25 @@
 //! Original names, one name over three clusters, and failover.
 
-use farside_e2e::{CLUSTERS, Cluster, EAST, Lab, NORTH, Namespace, Result, Space, Value, WEST, each, ensure, eventually, eventually_eq, exclusive, json, shared, text};
+use farside_e2e::{
+    CLUSTERS, Cluster, EAST, Lab, NORTH, Namespace, Result, Space, Value, WEST, each, ensure,
+    eventually, eventually_eq, exclusive, json, shared, text,
+};
 
 use super::observe::*;
 
 fn keep_name(lab: &Lab, ns: &Namespace, importer: Cluster, exporter: Cluster) -> Result<()> {
-    lab.add_entries(importer, &format!("clusterlink/{exporter}"), json!({"originalNames": [format!("{ns}/*")]}))
+    lab.add_entries(
+        importer,
+        &format!("clusterlink/{exporter}"),
+        json!({"originalNames": [format!("{ns}/*")]}),
+    )
 }
 
 fn set(merge: Option<&str>) -> Value {
-    let set = service("set", json!({"clusterIP": "None", "selector": {"app": "set"}, "ports": [{"name": "http", "port": 80}]}));
+    let set = service(
+        "set",
+        json!({"clusterIP": "None", "selector": {"app": "set"}, "ports": [{"name": "http", "port": 80}]}),
+    );
     merge.map_or(set.clone(), |mode| annotated(set, "farside.dev/merge", mode))
 }
 
@@ -28,7 +38,10 @@ fn a_stateful_set_stretches_over_three_clusters() -> Result<()> {
         let start = |(space, first, replicas): (&Space, u32, u32)| {
             space.nginx("set", 0)?;
             space.apply(set(Some("true")))?;
-            space.patch("statefulset/set", json!({"spec": {"replicas": replicas, "ordinals": {"start": first}}}))
+            space.patch(
+                "statefulset/set",
+                json!({"spec": {"replicas": replicas, "ordinals": {"start": first}}}),
+            )
         };
 
         // farside makes the name in east first; the user's Service is applied over it later.
@@ -39,15 +52,26 @@ fn a_stateful_set_stretches_over_three_clusters() -> Result<()> {
         start(members[0])?;
         eventually("farside lets go of the Service in place", || {
             let meta = ns.east.get("service/set")?["metadata"].clone();
-            ensure!(meta["uid"] == uid && meta["ownerReferences"].is_null() && meta["labels"]["app.kubernetes.io/managed-by"].is_null(), "{meta}");
+            ensure!(
+                meta["uid"] == uid
+                    && meta["ownerReferences"].is_null()
+                    && meta["labels"]["app.kubernetes.io/managed-by"].is_null(),
+                "{meta}"
+            );
             Ok(())
         })?;
 
         each(members, |(space, _, replicas)| {
-            (0..5).try_for_each(|i| reaches(space, &format!("set-{i}.set"), 80, &format!("set-{i}:80")))?;
-            eventually_eq("each pod has one SRV record", 5, || Ok(space.dig("SRV", "_http._tcp.set")?.len()))?;
+            (0..5).try_for_each(|i| {
+                reaches(space, &format!("set-{i}.set"), 80, &format!("set-{i}:80"))
+            })?;
+            eventually_eq("each pod has one SRV record", 5, || {
+                Ok(space.dig("SRV", "_http._tcp.set")?.len())
+            })?;
             // Two roots and the other clusters' pods: nothing merged is exported again.
-            eventually_eq("there is no loop", 2 + 5 - replicas as usize, || Ok(addresses(space)?.len()))
+            eventually_eq("there is no loop", 2 + 5 - replicas as usize, || {
+                Ok(addresses(space)?.len())
+            })
         })?;
         wait_for_findings("west", &ns.name, &[])
     })
@@ -79,7 +103,11 @@ fn a_hostname_never_flips_between_holders() -> Result<()> {
         ns.east.kubectl(&["delete", "pod/db"]).run()?;
         eventually("the local pod's hold is recorded", || {
             let ledger = ns.east.get("endpointslice/set-farside-local-hostnames")?;
-            ensure!(!text(&ledger, "/metadata/annotations/farside.dev~1local-hostnames")?.contains("null"), "{ledger}");
+            ensure!(
+                !text(&ledger, "/metadata/annotations/farside.dev~1local-hostnames")?
+                    .contains("null"),
+                "{ledger}"
+            );
             Ok(())
         })?;
         has_no_record(&ns.east, "db.set")?;
@@ -94,15 +122,22 @@ fn a_merged_service_spreads_drops_a_lost_cluster_and_fails_over() -> Result<()> 
     exclusive(|lab| {
         let ns = lab.namespace_in("failover", &CLUSTERS)?;
         [WEST, NORTH].into_iter().try_for_each(|exporter| keep_name(lab, &ns, EAST, exporter))?;
-        let web = |port_name: &str| service("web", json!({"selector": {"app": "web"}, "ports": [{"name": port_name, "port": 80}]}));
-        let local = |mode: &str| annotated(unexported(web("local-name")), "farside.dev/merge", mode);
+        let web = |port_name: &str| {
+            service(
+                "web",
+                json!({"selector": {"app": "web"}, "ports": [{"name": port_name, "port": 80}]}),
+            )
+        };
+        let local =
+            |mode: &str| annotated(unexported(web("local-name")), "farside.dev/merge", mode);
         ns.east.apply(list(vec![local("true"), pod("east", "web", 80)]))?;
         ns.west.apply(list(vec![web("http"), pod("west", "web", 80)]))?;
         ns.north.apply(list(vec![web("other"), pod("north", "web", 80)]))?;
         let address = text(&ns.east.get("service/web")?, "/spec/clusterIP")?;
         let served_by = |expected: &[&str]| {
             eventually_eq("who serves 40 requests, none failing", expected, || {
-                let answers: Result<std::collections::BTreeSet<_>> = (0..40).map(|_| EAST.http(&address, 80, "/")).collect();
+                let answers: Result<std::collections::BTreeSet<_>> =
+                    (0..40).map(|_| EAST.http(&address, 80, "/")).collect();
                 Ok(Vec::from_iter(answers?))
             })
         };

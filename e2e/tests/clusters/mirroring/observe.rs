@@ -4,7 +4,10 @@ use std::collections::BTreeMap;
 use std::io::{Read, Write};
 use std::time::Duration;
 
-use farside_e2e::{Cluster, Context, EAST, Result, Space, Value, ensure, eventually, eventually_eq, items, json, text};
+use farside_e2e::{
+    Cluster, Context, EAST, Result, Space, Value, ensure, eventually, eventually_eq, items, json,
+    text,
+};
 
 pub const OURS: &str = "app.kubernetes.io/managed-by=farside";
 
@@ -15,7 +18,9 @@ pub fn addresses(space: &Space) -> Result<BTreeMap<String, String>> {
 }
 
 pub fn wait_for_mirrors(space: &Space, names: &[&str]) -> Result<()> {
-    eventually_eq(&format!("the mirrors in {space}"), names, || Ok(addresses(space)?.into_keys().collect::<Vec<_>>()))
+    eventually_eq(&format!("the mirrors in {space}"), names, || {
+        Ok(addresses(space)?.into_keys().collect::<Vec<_>>())
+    })
 }
 
 /// The pod and the port of it that answer, as `web-0:80`.
@@ -31,7 +36,8 @@ pub fn answer(space: &Space, host: &str, port: u16) -> Result<String> {
 
 /// Waits until a name answers. No other pod may ever do so.
 pub fn reaches(space: &Space, host: &str, port: u16, expected: &str) -> Result<()> {
-    let found = eventually(&format!("{host}:{port} answers in {space}"), || answer(space, host, port))?;
+    let found =
+        eventually(&format!("{host}:{port} answers in {space}"), || answer(space, host, port))?;
     ensure!(found == expected, "{host}:{port} in {space} reached {found}, not {expected}");
     Ok(())
 }
@@ -56,7 +62,8 @@ pub fn wait_for_findings(link: &str, namespace: &str, expected: &[&str]) -> Resu
 
 /// How often the leading controller has written anything but its Lease.
 pub fn writes(cluster: Cluster) -> Result<u64> {
-    let address = text(&cluster.system().get(&format!("pod/{}", cluster.leader()?))?, "/status/podIP")?;
+    let address =
+        text(&cluster.system().get(&format!("pod/{}", cluster.leader()?))?, "/status/podIP")?;
     let metrics = cluster.http(&address, 9990, "/metrics")?;
     let counters = metrics.lines().filter(|line| line.starts_with("farside_api_writes_total"));
     counters.map(|line| Ok(line.rsplit(' ').next().unwrap_or("").parse::<u64>()?)).sum()
@@ -92,9 +99,7 @@ pub fn annotated(mut object: Value, key: &str, value: &str) -> Value {
 
 /// A hand-written slice of `(hostname, address)` pairs. An empty hostname is none.
 pub fn slice(name: &str, service: &str, endpoints: &[(&str, &str)]) -> Value {
-    let endpoint = |(hostname, address): &(&str, &str)| {
-        json!({"hostname": Some(hostname).filter(|h| !h.is_empty()), "addresses": [address]})
-    };
+    let endpoint = |(hostname, address): &(&str, &str)| json!({"hostname": Some(hostname).filter(|h| !h.is_empty()), "addresses": [address]});
     json!({
         "apiVersion": "discovery.k8s.io/v1", "kind": "EndpointSlice",
         "metadata": {"name": name, "labels": {"kubernetes.io/service-name": service}},

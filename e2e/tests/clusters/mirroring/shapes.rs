@@ -1,6 +1,8 @@
 //! For named pods, a client in east sees the records and reaches the pods that one in west does.
 
-use farside_e2e::{EAST, Namespace, Result, Space, WEST, ensure, eventually, eventually_eq, json, shared, text};
+use farside_e2e::{
+    EAST, Namespace, Result, Space, WEST, ensure, eventually, eventually_eq, json, shared, text,
+};
 
 use super::observe::*;
 
@@ -9,8 +11,12 @@ fn view(space: &Space, service: &str, ports: &[&str]) -> Result<Vec<String>> {
     let mut view = vec![format!("{} addresses", space.dig("A", service)?.len())];
     for port in ports {
         for record in space.dig("SRV", &format!("_{port}._tcp.{service}"))? {
-            let [priority, weight, number, target] = record.split(' ').collect::<Vec<_>>()[..] else { continue };
-            let hostname = target.strip_suffix(&format!(".{}.", space.dns_name(service))).unwrap_or(target);
+            let [priority, weight, number, target] = record.split(' ').collect::<Vec<_>>()[..]
+            else {
+                continue;
+            };
+            let hostname =
+                target.strip_suffix(&format!(".{}.", space.dns_name(service))).unwrap_or(target);
             let answer = answer(space, &format!("{hostname}.{service}"), number.parse()?)?;
             view.push(format!("{port} {priority} {weight} {number} {hostname} {answer}"));
         }
@@ -20,8 +26,12 @@ fn view(space: &Space, service: &str, ports: &[&str]) -> Result<Vec<String>> {
 
 fn assert_alike(ns: &Namespace, service: &str, ports: &[&str], records: usize) -> Result<()> {
     eventually(&format!("east sees {service} as west does"), || {
-        let (there, here) = (view(&ns.west, service, ports)?, view(&ns.east, &format!("{service}-west"), ports)?);
-        ensure!(there.len() == records + 1 && here == there, "west sees {there:#?}, east {here:#?}");
+        let (there, here) =
+            (view(&ns.west, service, ports)?, view(&ns.east, &format!("{service}-west"), ports)?);
+        ensure!(
+            there.len() == records + 1 && here == there,
+            "west sees {there:#?}, east {here:#?}"
+        );
         Ok(())
     })
 }
@@ -35,7 +45,12 @@ fn ports_of_every_kind() -> Result<()> {
             {"name": "moved", "port": 82, "targetPort": 8080},
             {"name": "dns", "port": 53, "protocol": "UDP"},
         ]);
-        let of_pods = |name: &str, address: &str, ports| service(name, json!({"clusterIP": address, "selector": {"app": "multi"}, "ports": ports}));
+        let of_pods = |name: &str, address: &str, ports| {
+            service(
+                name,
+                json!({"clusterIP": address, "selector": {"app": "multi"}, "ports": ports}),
+            )
+        };
         let by_pod_name = |service| annotated(service, "farside.dev/pod-names", "true");
         let two = json!([{"name": "http", "port": 80}, {"name": "admin", "port": 8080}]);
         ns.west.apply(list(vec![
@@ -45,8 +60,16 @@ fn ports_of_every_kind() -> Result<()> {
             of_pods("balanced", "", ports),
             of_pods("unnamed", "None", json!([{"port": 81, "targetPort": 8080}])),
             of_pods("portless", "None", json!([])),
-            by_pod_name(annotated(of_pods("listed", "None", json!([])), "farside.dev/ports", "80,8080")),
-            by_pod_name(annotated(of_pods("hidden", "None", two), "farside.dev/hide-ports", "admin")),
+            by_pod_name(annotated(
+                of_pods("listed", "None", json!([])),
+                "farside.dev/ports",
+                "80,8080",
+            )),
+            by_pod_name(annotated(
+                of_pods("hidden", "None", two),
+                "farside.dev/hide-ports",
+                "admin",
+            )),
             service("alias", json!({"type": "ExternalName", "externalName": "example.invalid"})),
         ]))?;
 
@@ -62,14 +85,25 @@ fn ports_of_every_kind() -> Result<()> {
         }
 
         let services = ns.east.list("services", OURS)?;
-        let is_hidden = |s: &&farside_e2e::Value| s["metadata"]["annotations"]["farside.dev/source"].to_string().contains("/hidden");
-        let hidden: Vec<_> = services.iter().filter(is_hidden).map(|s| s["spec"]["ports"].as_array().map(Vec::len)).collect();
+        let is_hidden = |s: &&farside_e2e::Value| {
+            s["metadata"]["annotations"]["farside.dev/source"].to_string().contains("/hidden")
+        };
+        let hidden: Vec<_> = services
+            .iter()
+            .filter(is_hidden)
+            .map(|s| s["spec"]["ports"].as_array().map(Vec::len))
+            .collect();
         assert_eq!(hidden, [Some(1); 3]);
         let root = ns.east.get("service/multi-west")?;
         assert_eq!(text(&root, "/spec/ports/0/appProtocol")?, "kubernetes.io/h2c");
         assert_eq!(text(&root, "/spec/ipFamilyPolicy")?, "SingleStack");
         assert_ne!(addresses(&ns.east)?["unnamed-west"], "None");
-        let findings = ["alias ExternalName", "balanced UnsupportedProtocol", "multi UnsupportedProtocol", "portless NoTcpPort"];
+        let findings = [
+            "alias ExternalName",
+            "balanced UnsupportedProtocol",
+            "multi UnsupportedProtocol",
+            "portless NoTcpPort",
+        ];
         wait_for_findings("west", &ns.name, &findings)
     })
 }
@@ -79,10 +113,17 @@ fn hand_written_endpoints_and_awkward_names() -> Result<()> {
     shared(|lab| {
         let (ns, twin) = (lab.namespace("names")?, lab.namespace("twin")?);
         ns.west.apply(list(vec![pod("one", "none", 80), pod("two", "none", 80)]))?;
-        twin.west.apply(list(vec![pod("one", "hand", 80), service("hand", json!({"clusterIP": "None", "selector": {"app": "hand"}, "ports": [{"port": 80}]}))]))?;
+        twin.west.apply(list(vec![
+            pod("one", "hand", 80),
+            service(
+                "hand",
+                json!({"clusterIP": "None", "selector": {"app": "hand"}, "ports": [{"port": 80}]}),
+            ),
+        ]))?;
         let (one, two) = (pod_ip(&ns.west, "one")?, pod_ip(&ns.west, "two")?);
         let (long_host, long_service) = ("h".repeat(63), "s".repeat(63));
-        ns.east.apply(list(vec![unexported(plain("taken-west")), unexported(plain("mine-west"))]))?;
+        ns.east
+            .apply(list(vec![unexported(plain("taken-west")), unexported(plain("mine-west"))]))?;
         let strangers = ns.east.list("services", "")?;
         lab.add_entries(WEST, "clustergrant/east", json!({"services": [format!("{ns}/granted")]}))?;
         ns.west.apply(list(vec![
@@ -106,7 +147,9 @@ fn hand_written_endpoints_and_awkward_names() -> Result<()> {
         reaches(&ns.east, "granted-west", 80, "one:80")?;
         reaches(&twin.east, "one.hand-west", 80, "one:80")?;
         assert_ne!(ns.east.dig("A", "one.hand-west")?, twin.east.dig("A", "one.hand-west")?);
-        eventually_eq("each named pod has one address", 3, || Ok(ns.east.dig("A", "hand-west")?.len()))?;
+        eventually_eq("each named pod has one address", 3, || {
+            Ok(ns.east.dig("A", "hand-west")?.len())
+        })?;
         let shortened = eventually("the long name is mirrored", || {
             let found = addresses(&ns.east)?.into_keys().find(|name| name.starts_with("sss"));
             found.ok_or_else(|| farside_e2e::anyhow!("not yet"))
@@ -130,10 +173,20 @@ fn unready_and_terminating_pods_are_published_as_in_west() -> Result<()> {
         unready["spec"]["readinessGates"] = json!([{"conditionType": "e2e.farside.dev/never"}]);
         let mut leaving = pod("leaving", "strict", 80);
         leaving["spec"]["terminationGracePeriodSeconds"] = 600.into();
-        leaving["spec"]["containers"][0]["lifecycle"] = json!({"preStop": {"sleep": {"seconds": 500}}});
-        ns.west.apply(list(vec![service("all", spec("all", true)), service("strict", spec("strict", false)), unready, leaving]))?;
+        leaving["spec"]["containers"][0]["lifecycle"] =
+            json!({"preStop": {"sleep": {"seconds": 500}}});
+        ns.west.apply(list(vec![
+            service("all", spec("all", true)),
+            service("strict", spec("strict", false)),
+            unready,
+            leaving,
+        ]))?;
         let west = ns.west.clone();
-        lab.afterwards(move || west.kubectl(&["delete", "pod/leaving", "--grace-period=1", "--wait=false"]).run().map(drop));
+        lab.afterwards(move || {
+            west.kubectl(&["delete", "pod/leaving", "--grace-period=1", "--wait=false"])
+                .run()
+                .map(drop)
+        });
 
         assert_alike(&ns, "all", &["http"], 1)?;
         assert_eq!(ns.east.get("service/all-west")?["spec"]["publishNotReadyAddresses"], true);
@@ -148,12 +201,20 @@ fn unready_and_terminating_pods_are_published_as_in_west() -> Result<()> {
 fn a_service_changes_its_kind_and_a_namespace_comes_late() -> Result<()> {
     shared(|lab| {
         let ns = lab.namespace_in("late", &[WEST])?;
-        let with = |address: &str| service("flip", json!({"clusterIP": address, "selector": {"app": "flip"}, "ports": [{"port": 80}]}));
+        let with = |address: &str| {
+            service(
+                "flip",
+                json!({"clusterIP": address, "selector": {"app": "flip"}, "ports": [{"port": 80}]}),
+            )
+        };
         ns.west.apply(list(vec![pod("only", "flip", 80), with("")]))?;
         wait_for_findings("west", &ns.name, &["flip MissingNamespace"])?;
         lab.create_namespace(EAST, &ns.name)?;
         reaches(&ns.east, "flip-west", 80, "only:80")?;
-        for (address, mirrors, host) in [("None", &["flip-west", "only-west"][..], "only.flip-west"), ("", &["flip-west"], "flip-west")] {
+        for (address, mirrors, host) in [
+            ("None", &["flip-west", "only-west"][..], "only.flip-west"),
+            ("", &["flip-west"], "flip-west"),
+        ] {
             ns.west.delete("service/flip")?;
             ns.west.apply(with(address))?;
             wait_for_mirrors(&ns.east, mirrors)?;
