@@ -47,6 +47,11 @@ impl Leadership {
         self.until().is_some_and(|until| Instant::now() < until)
     }
 
+    #[cfg(test)]
+    pub fn lasting(term: Duration) -> Self {
+        Self(Arc::new(Mutex::new(Some(Instant::now() + term))))
+    }
+
     fn until(&self) -> Option<Instant> {
         *self.0.lock()
     }

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, HashSet};
 
 use farside_model::catalog::{Pod, ServiceKind};
-use farside_model::link::{DEFAULT_MAX_SERVICES, DEFAULT_MAX_SERVICES_PER_NAMESPACE};
+use farside_model::link::DEFAULT_MAX_SERVICES;
 use farside_model::{ExportedService, ObjectKey, Problem};
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Service;
@@ -220,12 +220,7 @@ impl<'a> Family<'a> {
         if objects.count_of_link(&link.name) + self.created >= limit {
             return Err(problems::link_full(limit));
         }
-        let limit =
-            link.spec.max_services_per_namespace.unwrap_or(DEFAULT_MAX_SERVICES_PER_NAMESPACE);
-        if objects.count_in_namespace(namespace) + self.created >= limit {
-            return Err(problems::namespace_full(namespace, limit));
-        }
-        Ok(())
+        link.has_room_in(objects, namespace, self.created)
     }
 
     /// False while the namespace is being created.

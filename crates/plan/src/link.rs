@@ -2,7 +2,11 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use farside_model::{ClusterLinkSpec, ClusterName, ExportedService, ObjectKey};
+use farside_model::link::DEFAULT_MAX_SERVICES_PER_NAMESPACE;
+use farside_model::{ClusterLinkSpec, ClusterName, ExportedService, ObjectKey, Problem};
+
+use crate::objects::Objects;
+use crate::problems;
 
 #[derive(Debug)]
 pub struct Link {
@@ -36,6 +40,21 @@ impl Link {
 
     pub fn exports(&self) -> impl Iterator<Item = &ExportedService> {
         self.catalog.iter().flat_map(|catalog| catalog.services.values())
+    }
+
+    /// Whether one more mirror fits into a namespace, after `planned` others.
+    pub(crate) fn has_room_in(
+        &self,
+        objects: &Objects,
+        namespace: &str,
+        planned: u32,
+    ) -> Result<(), Problem> {
+        let limit =
+            self.spec.max_services_per_namespace.unwrap_or(DEFAULT_MAX_SERVICES_PER_NAMESPACE);
+        if objects.count_in_namespace(namespace) + planned >= limit {
+            return Err(problems::namespace_full(namespace, limit));
+        }
+        Ok(())
     }
 
     /// The remote namespaces that are mirrored into `local`.

@@ -127,12 +127,14 @@ impl RouteTable {
         let starved: Vec<Route> =
             self.starved.range(&first..).take_while(is_own).cloned().collect();
         starved.iter().for_each(|route| _ = self.starved.remove(route));
+        let mut usable_at_once = false;
         for route in wanted {
             if !self.ports.contains_key(route) {
                 self.allocate(route);
+                usable_at_once |= self.port(route).is_some();
             }
         }
-        !self.starved.range(&first..).take_while(is_own).eq(&starved)
+        usable_at_once || !self.starved.range(&first..).take_while(is_own).eq(&starved)
     }
 
     fn allocate(&mut self, route: &Route) {

@@ -124,3 +124,69 @@ async fn send(applier: Applier, writes: Vec<Write>) -> Vec<Applied> {
     }
     results
 }
+
+#[cfg(test)]
+mod tests {
+    use farside_model::ObjectKey;
+    use farside_plan::object::meta_at;
+    use k8s_openapi::api::core::v1::Service;
+    use tokio::io::{AsyncReadExt, AsyncWriteExt};
+    use tokio::net::TcpListener;
+
+    use super::*;
+    use crate::lease::Leadership;
+    use crate::metrics::Metrics;
+
+    /// Sends 40 creates to a server that answers each as an overloaded API server does.
+    async fn against_an_overloaded_server(leadership: Leadership) -> (Passes, Vec<Applied>) {
+        let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let url = format!("http://{}", listener.local_addr().unwrap());
+        tokio::spawn(async move {
+            let answer =
+                b"HTTP/1.1 429 Too Many Requests\r\nRetry-After: 45\r\nContent-Length: 0\r\n\r\n";
+            while let Ok((mut socket, _)) = listener.accept().await {
+                tokio::spawn(async move {
+                    socket.read_u8().await?;
+                    socket.write_all(answer).await?;
+                    socket.read_to_end(&mut Vec::new()).await
+                });
+            }
+        });
+        let config =
+            kube::Config { default_retry: false, ..kube::Config::new(url.parse().unwrap()) };
+        let metrics = Metrics::register(&mut Default::default());
+        let mut passes =
+            Passes::new(Applier { client: config.try_into().unwrap(), leadership, metrics });
+        let service =
+            Service { metadata: meta_at(&ObjectKey::new("db", "x")), ..Service::default() };
+        passes.start(
+            Pass { unit: None, priority: Priority::Bulk },
+            vec![Write::new(Verb::Create, service); 40],
+        );
+        let (_, applied) = passes.next_ended().await.unwrap();
+        (passes, applied)
+    }
+
+    #[tokio::test]
+    async fn a_429_stops_all_writes_for_as_long_as_it_says() {
+        let (passes, applied) =
+            against_an_overloaded_server(Leadership::lasting(Duration::from_secs(600))).await;
+        assert_eq!(applied.len(), CONCURRENCY, "the rest are not sent");
+        assert!(
+            applied
+                .iter()
+                .all(|a| matches!(a.outcome, Outcome::Throttled(pause) if pause.as_secs() == 45))
+        );
+        assert_eq!(passes.room_for(), None);
+        assert!(passes.more_room_at().is_some());
+    }
+
+    #[tokio::test]
+    async fn a_replica_whose_term_is_over_sends_nothing() {
+        let (_, applied) = against_an_overloaded_server(Leadership::lasting(Duration::ZERO)).await;
+        assert!(
+            applied.len() == 40
+                && applied.iter().all(|a| matches!(a.outcome, Outcome::Unavailable(_)))
+        );
+    }
+}

@@ -105,6 +105,13 @@ impl<'a> SharedName<'a> {
 
     /// Makes the name's Service, when no local one holds it.
     fn publish(&mut self, existing: Option<&Service>) {
+        let mut links =
+            self.offers.iter().filter_map(|offer| offer.link).filter(|_| existing.is_none());
+        if let Some(Err(full)) =
+            links.next().map(|link| link.has_room_in(&self.world.objects, &self.name.namespace, 0))
+        {
+            return self.fail_all(&full);
+        }
         let mirrors: Vec<&Service> = self.offers.iter().filter_map(|offer| offer.mirror).collect();
         let (headless, ports) = match existing {
             Some(service) if mirrors.is_empty() => {

@@ -147,3 +147,13 @@ fn failover_endpoints_stand_by() {
     sim.settle();
     assert_eq!(sim.reach("db/set", "set-1", 80), ["west/db/set/set-1:80"]);
 }
+
+#[test]
+fn an_original_name_counts_against_its_namespaces_limit() {
+    let mut sim = with_original_names();
+    sim.link("west", |spec| spec.max_services_per_namespace = Some(1));
+    sim.export("west", ordinary("web/site"));
+    sim.settle();
+    assert_eq!(sim.names(), ["web/site-west"]);
+    assert_eq!(sim.findings(), ["west/web/site LimitReached"]);
+}
