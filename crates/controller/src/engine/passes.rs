@@ -152,8 +152,8 @@ mod tests {
                 });
             }
         });
-        let config =
-            kube::Config { default_retry: false, ..kube::Config::new(url.parse().unwrap()) };
+        let mut config = kube::Config::new(url.parse().unwrap());
+        config.default_retry = false;
         let metrics = Metrics::register(&mut Default::default());
         let mut passes =
             Passes::new(Applier { client: config.try_into().unwrap(), leadership, metrics });

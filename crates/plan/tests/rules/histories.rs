@@ -47,7 +47,7 @@ fn every_history_settles_with_strangers_untouched_and_live_pods_unmoved() {
 impl History {
     fn new(seed: u64) -> Self {
         let mut sim = Sim::new();
-        LINKS.map(|link| {
+        LINKS.into_iter().for_each(|link| {
             sim.link(link, |spec| spec.original_names = vec!["db/shared".into(), "web/*".into()])
         });
         sim.store.put(local("db/taken-west", false, None));
@@ -122,10 +122,10 @@ impl History {
         for _ in 0..rng.u8(..14) {
             match (rng.u8(..7), rng.choice(&sim.dirty).cloned()) {
                 (0..=2, Some(unit)) => sim.pass(unit, &mut fate),
-                (3, _) => drop(sim.store_routes(&mut fate)),
+                (3, _) => _ = sim.store_routes(&mut fate),
                 _ => {
                     let kind = rng.choice(KINDS).unwrap();
-                    (0..rng.u8(..6)).for_each(|_| drop(sim.deliver(kind)));
+                    (0..rng.u8(..6)).for_each(|_| _ = sim.deliver(kind));
                 }
             }
         }

@@ -167,7 +167,8 @@ fn a_limit_refuses_what_is_new_and_keeps_what_exists() {
         (spec.max_services_per_namespace, spec.max_services) = (Some(2), Some(4))
     });
     [headless("db/set", &["set-0", "set-1", "set-2"]), ordinary("web/a"), ordinary("web/b")]
-        .map(|export| sim.export("west", export));
+        .into_iter()
+        .for_each(|export| sim.export("west", export));
     sim.settle();
     assert_eq!(sim.findings(), ["west/db/set LimitReached", "west/web/b LimitReached"]);
     assert_eq!(sim.names().len(), 4);

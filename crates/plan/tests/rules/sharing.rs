@@ -117,7 +117,7 @@ fn a_local_pod_takes_a_hostname_and_keeps_it_while_it_restarts() {
 #[test]
 fn a_merged_cluster_ip_drops_clusters_that_are_down_or_have_no_ready_pod() {
     let mut sim = with_original_names();
-    ["west", "north"].map(|link| sim.export(link, ordinary("web/site")));
+    ["west", "north"].into_iter().for_each(|link| sim.export(link, ordinary("web/site")));
     sim.settle();
     assert_eq!(sim.dial("web/site", 80), ["north/web/site:80", "west/web/site:80"]);
     sim.set_reachable("north", false);
@@ -135,7 +135,9 @@ fn failover_endpoints_stand_by() {
     sim.store.put(local("web/site", false, Some("failover")));
     sim.store.put(local("db/set", true, Some("failover")));
     sim.store.put(local_pods("db/set", &["set-0"]));
-    [ordinary("web/site"), headless("db/set", &["set-1"])].map(|export| sim.export("west", export));
+    [ordinary("web/site"), headless("db/set", &["set-1"])]
+        .into_iter()
+        .for_each(|export| sim.export("west", export));
     sim.settle();
     let conditions = sim.slices("web/site")[0].endpoints[0].conditions.clone().unwrap();
     assert_eq!(
