@@ -113,7 +113,10 @@ impl Cluster {
         let found = self.system().get(&format!("pod/{pod}"))?;
         let container = text(&found, "/status/containerStatuses/0/containerID")?;
         let socket = self.node_path("/run/containerd/containerd.sock")?;
-        let ctr = Cmd::new("ctr").arg("--address").arg(socket).args(["--namespace", "k8s.io"]);
+        let ctr = Cmd::new(crate::kubelab::home().join("debs/usr/bin/ctr"))
+            .arg("--address")
+            .arg(socket)
+            .args(["--namespace", "k8s.io"]);
         let id = container.trim_start_matches("containerd://");
         ctr.args(["task", "kill", "--signal", "SIGKILL", id]).run().map(drop)
     }

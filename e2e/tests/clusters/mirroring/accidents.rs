@@ -49,6 +49,7 @@ fn wait_synced() -> Result<()> {
 fn a_restart_writes_nothing_and_a_readiness_change_twice() -> Result<()> {
     exclusive(|lab| {
         let ns = lab.namespace("quiet")?;
+        import_only(&[&ns.name])?;
         let mut pods = slice("set-1", "set", &[("a", "10.244.3.250"), ("b", "10.244.3.251")]);
         ns.west.apply(list(vec![headless("set"), pods.clone()]))?;
         eventually_eq("both are in DNS", 2, || Ok(ns.east.dig("A", "set-west")?.len()))?;

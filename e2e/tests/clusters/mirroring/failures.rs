@@ -11,6 +11,7 @@ fn a_quota_and_a_webhook_stop_only_their_own_services() -> Result<()> {
     exclusive(|lab| {
         let (hooked, full, fine) =
             (lab.namespace("a-hooked")?, lab.namespace("b-full")?, lab.namespace("c-fine")?);
+        import_only(&[&hooked.name, &full.name, &fine.name])?;
         let quota = json!({"hard": {"services": "0"}});
         full.east.apply(json!({"apiVersion": "v1", "kind": "ResourceQuota", "metadata": {"name": "none"}, "spec": quota}))?;
         // No such Service exists, so every call fails and the policy refuses.

@@ -69,6 +69,12 @@ pub fn writes(cluster: Cluster) -> Result<u64> {
     counters.map(|line| Ok(line.rsplit(' ').next().unwrap_or("").parse::<u64>()?)).sum()
 }
 
+/// Keeps what earlier tests left in the peers out of east's links. For exclusive tests.
+pub fn import_only(namespaces: &[&str]) -> Result<()> {
+    let grant = json!({"spec": {"namespaces": namespaces}});
+    EAST.peers().try_for_each(|peer| peer.patch("clustergrant/east", grant.clone()))
+}
+
 pub fn list(items: Vec<Value>) -> Value {
     json!({"apiVersion": "v1", "kind": "List", "items": items})
 }

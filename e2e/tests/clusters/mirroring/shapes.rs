@@ -172,9 +172,9 @@ fn unready_and_terminating_pods_are_published_as_in_west() -> Result<()> {
         let mut unready = pod("unready", "all", 80);
         unready["spec"]["readinessGates"] = json!([{"conditionType": "e2e.farside.dev/never"}]);
         let mut leaving = pod("leaving", "strict", 80);
-        leaving["spec"]["terminationGracePeriodSeconds"] = 600.into();
+        leaving["spec"]["terminationGracePeriodSeconds"] = 200.into();
         leaving["spec"]["containers"][0]["lifecycle"] =
-            json!({"preStop": {"sleep": {"seconds": 500}}});
+            json!({"preStop": {"sleep": {"seconds": 190}}});
         ns.west.apply(list(vec![
             service("all", spec("all", true)),
             service("strict", spec("strict", false)),
@@ -183,9 +183,7 @@ fn unready_and_terminating_pods_are_published_as_in_west() -> Result<()> {
         ]))?;
         let west = ns.west.clone();
         lab.afterwards(move || {
-            west.kubectl(&["delete", "pod/leaving", "--grace-period=1", "--wait=false"])
-                .run()
-                .map(drop)
+            west.kubectl(&["delete", "pod/leaving", "--force", "--grace-period=0"]).run().map(drop)
         });
 
         assert_alike(&ns, "all", &["http"], 1)?;
