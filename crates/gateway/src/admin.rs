@@ -21,7 +21,7 @@ pub(crate) async fn serve(
         async move {
             match request.path.as_str() {
                 "/live" => Page::text(200, "live\n"),
-                "/ready" => readiness(&gateway, &progress),
+                "/ready" => readiness(&progress),
                 "/metrics" => metrics::page(&gateway).await,
                 ROUTES_PATH => Page::json(&gateway.routes.served().await),
                 TRACE_PATH => trace(&gateway, &request).await,
@@ -32,14 +32,14 @@ pub(crate) async fn serve(
     .await
 }
 
-fn readiness(gateway: &Gateway, progress: &Progress) -> Page {
+fn readiness(progress: &Progress) -> Page {
     // Where only the container is stopped, turning unready is what has the controller unlist it.
     let only_container =
         progress.signalled.load(Relaxed) && !progress.pod_terminating.load(Relaxed);
-    match progress.missing(gateway) {
+    match progress.missing() {
         _ if only_container || progress.draining.load(Relaxed) => Page::text(503, "stopping\n"),
-        missing if missing.is_empty() => Page::text(200, "ready\n"),
-        missing => Page::text(503, format!("waiting for: {}\n", missing.join(", "))),
+        Some(missing) => Page::text(503, format!("waiting for {missing}\n")),
+        None => Page::text(200, "ready\n"),
     }
 }
 

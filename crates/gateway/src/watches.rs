@@ -20,6 +20,7 @@ use tokio::sync::SetOnce;
 use crate::Gateway;
 use crate::pods::PodObject;
 
+const LIST_POLL: Duration = Duration::from_millis(20);
 const LISTEN_RETRY: Duration = Duration::from_secs(5);
 /// A series that has been idle for between one and two of these is dropped.
 const METRICS_SWEEP: Duration = Duration::from_secs(3600);
@@ -32,6 +33,7 @@ pub(crate) struct Progress {
     grants: SetOnce<()>,
     pods: SetOnce<()>,
     exports: SetOnce<()>,
+    leaf: SetOnce<()>,
     /// The controller has taken our pod out of every slice.
     pub unlisted: AtomicBool,
     pub pod_terminating: AtomicBool,
@@ -40,20 +42,17 @@ pub(crate) struct Progress {
 }
 
 impl Progress {
-    /// What keeps the gateway from being ready. Links that are down never do.
-    pub fn missing(&self, gateway: &Gateway) -> Vec<&'static str> {
-        if gateway.catalog().is_whole() {
-            let _ = self.exports.set(());
-        }
+    /// The first thing that keeps the gateway from being ready. A link that is down never does.
+    pub fn missing(&self) -> Option<&'static str> {
         let parts = [
-            ("certificate", gateway.leaf.borrow().is_some()),
-            ("routes", self.routes.initialized()),
-            ("links", self.links.initialized()),
-            ("grants", self.grants.initialized()),
-            ("pods", self.pods.initialized()),
-            ("exports", self.exports.initialized()),
+            ("the list of ClusterGrants", &self.grants),
+            ("the lists of Services and EndpointSlices", &self.exports),
+            ("the list of pods", &self.pods),
+            ("the list of ClusterLinks", &self.links),
+            ("its certificate", &self.leaf),
+            ("its routes", &self.routes),
         ];
-        parts.into_iter().filter(|(_, has)| !has).map(|(name, _)| name).collect()
+        parts.into_iter().find(|(_, part)| !part.initialized()).map(|(name, _)| name)
     }
 }
 
@@ -74,11 +73,21 @@ pub(crate) async fn follow(
         progress.grants.wait().await;
         gateway.catalog().watch(client.clone()).await
     };
+    // A restarted container is called before it is ready. Without a leaf it completes no handshake,
+    // so peers turn to another replica, and nothing is decided from a partial list.
+    let leaf = async {
+        while !gateway.catalog().is_whole() {
+            tokio::time::sleep(LIST_POLL).await;
+        }
+        let _ = progress.exports.set(());
+        tokio::join!(progress.pods.wait(), progress.links.wait());
+        follow_leaf(gateway, &client, progress).await;
+    };
     let (never, ..) = tokio::join!(
         exports,
         links,
         grants,
-        follow_leaf(gateway, &client),
+        leaf,
         follow_routes(gateway, &client, progress),
         follow_pods(gateway, &client, pod_name, progress),
         every(LISTEN_RETRY, || gateway.routes.retry_failed()),
@@ -88,7 +97,7 @@ pub(crate) async fn follow(
 }
 
 /// A Secret that vanishes or is damaged takes nothing away: the leaf in hand is still good.
-async fn follow_leaf(gateway: &Gateway, client: &Client) {
+async fn follow_leaf(gateway: &Gateway, client: &Client, progress: &Progress) {
     let secrets = Api::<Secret>::namespaced(client.clone(), keys::NAMESPACE);
     let mut versions = named(secrets, keys::LEAF_SECRET);
     while let Some(secret) = versions.next().await {
@@ -98,7 +107,10 @@ async fn follow_leaf(gateway: &Gateway, client: &Client) {
         };
         let file = |name: &str| data.get(name).map_or(&[][..], |bytes| &bytes.0);
         match Credentials::from_pem(file("tls.crt"), file("tls.key")) {
-            Ok(credentials) => gateway.set_credentials(credentials),
+            Ok(credentials) => {
+                gateway.set_credentials(credentials);
+                let _ = progress.leaf.set(());
+            }
             Err(error) => {
                 tracing::error!(secret = keys::LEAF_SECRET, %error, "unusable certificate")
             }
@@ -107,6 +119,7 @@ async fn follow_leaf(gateway: &Gateway, client: &Client) {
 }
 
 async fn follow_routes(gateway: &Gateway, client: &Client, progress: &Progress) {
+    progress.leaf.wait().await;
     let maps = Api::<ConfigMap>::namespaced(client.clone(), keys::NAMESPACE);
     let mut shards = changes(maps, Config::default().labels(SHARD_LABEL));
     while let Some(change) = shards.next().await {

@@ -130,8 +130,8 @@ fn events_from(batch: Batch) -> Vec<CatalogEvent> {
 
 /// An open watch shows neither that the server has gone silent nor that our token was revoked.
 async fn probe(client: &Client) -> Result<Duration, Problem> {
-    let services = Api::<Service>::all(client.clone());
-    let one = ListParams::default().fields("metadata.namespace=default,metadata.name=kubernetes");
+    let services = Api::<Service>::namespaced(client.clone(), "default");
+    let one = ListParams::default().fields("metadata.name=kubernetes");
     let started = Instant::now();
     let answer = tokio::time::timeout(PROBE_DEADLINE, services.list(&one.match_any())).await;
     match answer {

@@ -142,3 +142,39 @@ async fn accept(listener: TcpListener, route: Arc<Route>, outbound: Arc<Outbound
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use farside_model::routes::PORTS;
+    use farside_tunnel::Budget;
+
+    use super::*;
+    use crate::metrics::Meters;
+
+    #[tokio::test]
+    async fn ports_past_the_descriptor_limit_say_so_and_listen_once_there_is_room() {
+        let descriptors = Arc::new(Descriptors::new(16));
+        let meters = Arc::new(Meters::new(Arc::clone(&descriptors)));
+        let carrier = tokio::runtime::Handle::current();
+        let outbound = Outbound::new(&carrier, &Budget::new(16 << 20), &Arc::default(), &meters);
+        let routes = Routes::new(&Arc::new(outbound), &descriptors);
+        let first_port = Shard::start_of(fastrand::u16(PORTS));
+        let is_free = |port: &u16| farside_runtime::admin::listen(*port, 1).is_ok();
+        let ports: Vec<u16> = Shard::ports(first_port).filter(is_free).take(14).collect();
+        let shard = |generation, ports: &[u16]| {
+            let routes = ports.iter().map(|port| (*port, "west/db/web:80".parse().unwrap()));
+            Shard { first_port, generation, routes: routes.collect(), ..Shard::default() }
+        };
+
+        routes.put(shard(1, &ports)).await;
+        assert_eq!(routes.counts().await, (11, 3));
+        let (_, cause) = routes.get(ports[13]).await.unwrap();
+        assert!(cause.unwrap().contains("16 open files leaves room for 11 route ports"));
+        assert!(descriptors.has_room_beside(0));
+
+        routes.put(shard(2, &ports[3..])).await;
+        routes.retry_failed().await;
+        assert_eq!(routes.counts().await, (11, 0));
+        assert_eq!(routes.served().await.generations[&first_port], 2);
+    }
+}
