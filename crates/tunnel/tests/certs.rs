@@ -37,7 +37,7 @@ impl Pki {
         self.sign_for(10, name, parent, key, request);
     }
 
-    fn sign_for(&self, days: i32, name: &str, parent: &str, key: &str, request: &str) {
+    fn sign_for(&self, days: u32, name: &str, parent: &str, key: &str, request: &str) {
         self.write(&format!("{name}.key"), self.openssl(key));
         self.openssl(&format!("req -new -key {name}.key -subj /CN={name} {request} -out csr"));
         self.openssl(&format!(
@@ -164,7 +164,7 @@ fn each_fault_is_named() {
     pki.sign("weak", "root", "genrsa 1024", CA);
     pki.sign("narrow", "root", P256, &format!("{CA} -addext nameConstraints=permitted;DNS:a.test"));
     pki.sign("servers", "root", P256, &format!("{CA} -addext extendedKeyUsage=serverAuth"));
-    pki.sign_for(-1, "old", "root", P256, CA);
+    pki.sign_for(0, "old", "root", P256, CA);
     pki.openssl("pkey -in issuer.key -aes256 -passout pass:secret -out pkcs8.key");
     pki.openssl("ec -in issuer.key -aes256 -passout pass:secret -out legacy.key");
     pki.write("namesake.crt", Pki::new().read("root.crt"));

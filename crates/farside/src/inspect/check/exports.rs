@@ -21,21 +21,20 @@ pub async fn check(cluster: &Cluster, now: Timestamp) -> Findings {
         Err(kube::Error::Api(status)) if status.code == 404 => Vec::new(),
         listed => findings.read("the grants", listed).map(|list| list.items).unwrap_or_default(),
     };
-    let gateway = cluster.own::<Service>().get_opt(keys::GATEWAY).await;
-    if let Some(gateway) = findings.read("the gateway's Service", gateway) {
-        address(gateway, !grants.is_empty(), &mut findings);
-    }
     let services = cluster.all::<Service>().list_metadata(&ListParams::default()).await;
     let Some(services) = findings.read("the Services", services) else { return findings };
+    let labelled = services.items.iter().filter(|s| has_export_label(s.labels()) && !is_mirror(s));
+    let gateway = cluster.own::<Service>().get_opt(keys::GATEWAY).await;
+    if let Some(gateway) = findings.read("the gateway's Service", gateway) {
+        address(gateway, !grants.is_empty() || labelled.clone().next().is_some(), &mut findings);
+    }
     for grant in &grants {
         let (peer, owner) = (grant.name_any(), format!("the grant to {}", grant.name_any()));
         let remedy = format!("run `farside allow` in {peer} again, and apply it here");
         certificates::pinned(&grant.spec.trust_roots, &owner, &remedy, now, &mut findings);
         coverage(grant, &services.items, &mut findings);
     }
-    let ungranted: Vec<_> = services
-        .iter()
-        .filter(|service| has_export_label(service.labels()) && !is_mirror(service))
+    let ungranted: Vec<_> = labelled
         .filter(|service| !grants.iter().any(|grant| covers(grant, service)))
         .map(|service| ObjectKey::of(&service.metadata))
         .collect();
@@ -64,15 +63,16 @@ fn address(gateway: Option<Service>, needed: bool, findings: &mut Findings) {
         (Some("NodePort"), Some(port)) => {
             return findings.ok(format!("the gateway is at port {port} of each node"));
         }
-        _ if !needed => return findings.ok("the gateway has no address, and no grant needs one"),
-        (Some("LoadBalancer"), _) => (Status::Failed, "its load balancer has none yet"),
+        (Some("LoadBalancer"), _) if needed => (Status::Failed, "its load balancer has none yet"),
+        (Some("LoadBalancer"), _) => (Status::Warning, "its load balancer has none yet"),
+        _ if !needed => return findings.ok("the gateway has no address, and no export needs one"),
         _ => (Status::Warning, "its Service is reachable only inside this cluster"),
     };
     let problem = farside_model::Problem::new(
         "NoGatewayAddress",
         format!("peers have no address for the gateway: {cause}"),
         "read `kubectl -n farside describe service farside-gateway`; without a load balancer, \
-         install with --gateway-service-type NodePort",
+         install with --gateway-service-type NodePort, or ClusterIP if this cluster only imports",
     );
     findings.add(status, problem);
 }

@@ -74,6 +74,11 @@ impl Findings {
         self.list.extend(areas.into_iter().flat_map(|area| area.list));
     }
 
+    /// Whether something has failed for this reason already.
+    pub fn has(&self, reason: &str) -> bool {
+        self.list.iter().any(|found| found.status == Status::Failed && found.reason == reason)
+    }
+
     pub fn count(&self, status: Status) -> usize {
         self.list.iter().filter(|finding| finding.status == status).count()
     }

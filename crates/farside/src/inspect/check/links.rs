@@ -26,6 +26,7 @@ pub fn check(link: &Link, survey: &Survey, now: Timestamp) -> Findings {
     }
     let addresses = link.spec.gateway_addresses.join(", ");
     match (link.outage(), link.live) {
+        (Some(outage), _) if findings.has(&outage.reason) => {}
         (Some(outage), _) => findings.add(Status::Failed, outage),
         (None, false) => findings.warn(
             "StatusUnconfirmed",
@@ -56,7 +57,8 @@ fn peer(link: &Link, survey: &Survey, now: Timestamp, findings: &mut Findings) {
     }
     if let Some(skew) = peer.clock_skew_ms {
         let side = if skew < 0 { "behind" } else { "ahead of" };
-        let message = format!("{name}'s clock is {} s {side} ours", skew.unsigned_abs() / 1000);
+        let seconds = skew.unsigned_abs() / 1000;
+        let message = format!("{name}'s clock was {seconds} s {side} ours when the link connected");
         let remedy = "synchronise the nodes' clocks; from an hour, new certificates are refused";
         match skew.unsigned_abs() {
             ..SKEW_WARNING_MS => findings.ok(format!("{name}'s clock agrees with ours")),

@@ -1,56 +1,39 @@
-//! Asks the API server whether each component may do what it has to.
+//! Asks the API server whether each component still has the rights that `install` gives it.
 
 use farside_model::keys;
 use futures::{StreamExt, TryStreamExt, stream};
 use k8s_openapi::api::authorization::v1::{
     ResourceAttributes, SubjectAccessReview, SubjectAccessReviewSpec,
 };
+use k8s_openapi::api::rbac::v1::PolicyRule;
 use kube::api::PostParams;
+use serde_json::Value;
 
 use super::findings::Findings;
 use super::installation::REINSTALL;
 use crate::cluster::Cluster;
 use crate::inspect::explain;
+use crate::setup::install::rbac;
 
 const AT_ONCE: usize = 8;
-const OWN: &str = keys::NAMESPACE;
-const ALL: &str = "";
 
-/// A namespace, a resource as `plural[.group][/subresource]`, an object's name, and verbs.
-type Need = (&'static str, &'static str, &'static str, &'static str);
-
-const CONTROLLER: &[Need] = &[
-    (ALL, "services", ALL, "get list watch create update delete"),
-    (ALL, "endpoints", ALL, "get list watch create update delete"),
-    (ALL, "endpointslices.discovery.k8s.io", ALL, "get list watch create update delete"),
-    (ALL, "namespaces", ALL, "list watch"),
-    (ALL, "clusterlinks.farside.dev", ALL, "list watch"),
-    (ALL, "clusterlinks.farside.dev/status", ALL, "update"),
-    (OWN, "configmaps", ALL, "get list watch create update"),
-    (OWN, "secrets", ALL, "get list watch create update"),
-    (OWN, "leases.coordination.k8s.io", ALL, "create"),
-    (OWN, "leases.coordination.k8s.io", keys::LEASE, "get update"),
-    (OWN, "pods", ALL, "list watch"),
-    (OWN, "pods/status", ALL, "patch"),
-];
-
-const GATEWAY: &[Need] = &[
-    (ALL, "services", ALL, "list watch"),
-    (ALL, "endpointslices.discovery.k8s.io", ALL, "list watch"),
-    (ALL, "pods", ALL, "list watch"),
-    (ALL, "clusterlinks.farside.dev", ALL, "list watch"),
-    (ALL, "clustergrants.farside.dev", ALL, "list watch"),
-    (OWN, "configmaps", ALL, "list watch"),
-    (OWN, "secrets", keys::LEAF_SECRET, "list watch"),
-];
+/// The verbs on one resource.
+struct Right {
+    on: ResourceAttributes,
+    verbs: Vec<String>,
+}
 
 pub async fn check(cluster: &Cluster) -> Findings {
     let mut findings = Findings::about("rbac");
-    for (account, needs) in [(keys::CONTROLLER, CONTROLLER), (keys::GATEWAY, GATEWAY)] {
-        match denied(cluster, account, needs).await {
-            Ok(denied) if denied.is_empty() => findings.ok(format!("{account} has its rights")),
-            Ok(denied) => {
-                let message = format!("{account} may not {}", explain::list(denied));
+    for (account, roles) in
+        [(keys::CONTROLLER, rbac::controller()), (keys::GATEWAY, rbac::gateway())]
+    {
+        let reviews = roles.iter().flat_map(rights).map(|right| lacking(cluster, account, right));
+        let lacks = stream::iter(reviews).buffered(AT_ONCE).try_collect::<Vec<_>>().await;
+        match lacks.map(|lacks| lacks.into_iter().flatten().collect::<Vec<_>>()) {
+            Ok(lacks) if lacks.is_empty() => findings.ok(format!("{account} has its rights")),
+            Ok(lacks) => {
+                let message = format!("{account} may not {}", explain::list(lacks));
                 findings.fail("RbacMissing", message, format!("{REINSTALL}, to restore its roles"));
             }
             Err(error) => findings.warn(
@@ -63,43 +46,46 @@ pub async fn check(cluster: &Cluster) -> Findings {
     findings
 }
 
-async fn denied(cluster: &Cluster, account: &str, needs: &[Need]) -> kube::Result<Vec<String>> {
-    let reviews = needs.iter().map(|need| async move {
-        let mut verbs = Vec::new();
-        for verb in need.3.split(' ') {
-            let answer =
-                cluster.all().create(&PostParams::default(), &review(account, need, verb)).await?;
-            if !answer.status.is_some_and(|status| status.allowed) {
-                verbs.push(verb);
-            }
+/// Empty for an object that is no role.
+fn rights(role: &Value) -> Vec<Right> {
+    let rules: Vec<PolicyRule> = serde_json::from_value(role["rules"].clone()).unwrap_or_default();
+    let mut rights = Vec::new();
+    for rule in &rules {
+        for path in rule.resources.iter().flatten() {
+            let mut parts = path.split('/').map(str::to_owned);
+            let on = ResourceAttributes {
+                namespace: (role["kind"] == "Role").then(|| keys::NAMESPACE.to_owned()),
+                group: rule.api_groups.iter().flatten().next().cloned(),
+                resource: parts.next(),
+                subresource: parts.next(),
+                name: rule.resource_names.iter().flatten().next().cloned(),
+                ..ResourceAttributes::default()
+            };
+            rights.push(Right { on, verbs: rule.verbs.clone() });
         }
-        Ok::<_, kube::Error>((!verbs.is_empty()).then(|| format!("{} {}", verbs.join("/"), need.1)))
-    });
-    let denied: Vec<_> = stream::iter(reviews).buffered(AT_ONCE).try_collect().await?;
-    Ok(denied.into_iter().flatten().collect())
+    }
+    rights
 }
 
-fn review(account: &str, (namespace, resource, name, _): &Need, verb: &str) -> SubjectAccessReview {
-    let (resource, subresource) = resource.split_once('/').unwrap_or((resource, ""));
-    let (resource, group) = resource.split_once('.').unwrap_or((resource, ""));
-    let accounts = "system:serviceaccounts";
-    let spec = SubjectAccessReviewSpec {
-        user: Some(format!("system:serviceaccount:{OWN}:{account}")),
-        groups: Some(vec![
-            accounts.to_owned(),
-            format!("{accounts}:{OWN}"),
-            "system:authenticated".to_owned(),
-        ]),
-        resource_attributes: Some(ResourceAttributes {
-            namespace: Some((*namespace).to_owned()),
-            group: Some(group.to_owned()),
-            resource: Some(resource.to_owned()),
-            subresource: Some(subresource.to_owned()),
-            name: Some((*name).to_owned()),
-            verb: Some(verb.to_owned()),
-            ..ResourceAttributes::default()
-        }),
-        ..SubjectAccessReviewSpec::default()
-    };
-    SubjectAccessReview { spec, ..SubjectAccessReview::default() }
+/// What the account is denied of a right, such as `list/watch services`.
+async fn lacking(cluster: &Cluster, account: &str, right: Right) -> kube::Result<Option<String>> {
+    let (namespace, accounts) = (keys::NAMESPACE, "system:serviceaccounts");
+    let groups = [accounts, &format!("{accounts}:{namespace}"), "system:authenticated"];
+    let mut denied = Vec::new();
+    for verb in right.verbs {
+        let action = ResourceAttributes { verb: Some(verb.clone()), ..right.on.clone() };
+        let spec = SubjectAccessReviewSpec {
+            user: Some(format!("system:serviceaccount:{namespace}:{account}")),
+            groups: Some(groups.map(str::to_owned).into()),
+            resource_attributes: Some(action),
+            ..SubjectAccessReviewSpec::default()
+        };
+        let review = SubjectAccessReview { spec, ..SubjectAccessReview::default() };
+        let answer = cluster.all().create(&PostParams::default(), &review).await?;
+        if !answer.status.is_some_and(|status| status.allowed) {
+            denied.push(verb);
+        }
+    }
+    let path: Vec<_> = [right.on.resource, right.on.subresource].into_iter().flatten().collect();
+    Ok((!denied.is_empty()).then(|| format!("{} {}", denied.join("/"), path.join("/"))))
 }

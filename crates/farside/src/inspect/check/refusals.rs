@@ -75,6 +75,8 @@ fn parse(line: &str) -> Option<(Refused<'static>, usize)> {
     let (reason, cause) = CAUSES.into_iter().find(|(reason, _)| *reason == label("reason"))?;
     let (peer, service) = (label("peer"), format!("{}/{}", label("namespace"), label("service")));
     let what = match label("direction") {
+        // The importer may try again once it knows a new pod, so only its own count is final.
+        "inbound" if reason == "UnknownCaller" => return None,
         "inbound" => format!("from {peer} to {service}"),
         _ => format!("to {service} in {peer}"),
     };

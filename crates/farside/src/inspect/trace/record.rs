@@ -168,15 +168,20 @@ impl Tracer<'_> {
         let suffixed =
             |link: &&Link| keys().any(|k| k.name.ends_with(&format!("-{}", link.name())));
         let outage = self.survey.links.iter().filter(suffixed).find_map(Link::outage);
-        let known = keys().find_map(|key| self.reported(key)).or(unpublished);
-        known.or(self.survey.leader.clone().err()).or(outage).unwrap_or_else(|| {
-            Problem::new(
-                "NoSuchService",
-                format!("there is no Service {}, and no peer offers one", explain::list(keys())),
-                "in the peer, label it farside.dev/exported=true and see that the grant covers \
+        let absent = format!("there is no Service {}", explain::list(keys()));
+        let hindrance = self.survey.leader.clone().err().or(outage).map(|cause| {
+            Problem::new(&cause.reason, format!("{absent}, and {}", cause.message), cause.remedy)
+        });
+        keys().find_map(|key| self.reported(key)).or(unpublished).or(hindrance).unwrap_or_else(
+            || {
+                Problem::new(
+                    "NoSuchService",
+                    format!("{absent}, and no peer offers one"),
+                    "in the peer, label it farside.dev/exported=true and see that the grant covers \
                  its namespace; `farside mirrors` lists what is offered",
-            )
-        })
+                )
+            },
+        )
     }
 
     async fn confirm(&mut self, reading: &Reading, expected: &[IpAddr]) -> Result<(), Stop> {
