@@ -18,6 +18,7 @@ APT_INSTALLED = [
     "curl",
     "iproute2",
     "iptables",
+    "libfaketime",
     "libseccomp2",
     "nftables",
     "openssl",

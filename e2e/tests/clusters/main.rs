@@ -3,4 +3,5 @@
 mod databases;
 mod linkerd;
 mod mirroring;
+mod inspect;
 mod walkthrough;
