@@ -1,7 +1,7 @@
 //! Every test that needs clusters. They are one program so that they can share the lab.
 
 mod databases;
+mod inspect;
 mod linkerd;
 mod mirroring;
-mod inspect;
 mod walkthrough;
