@@ -23,6 +23,8 @@ mod wire;
 pub use client::{CatalogStream, Client, ClientConfig, Connected};
 pub use connection::{Ending, Local, Observer};
 pub use flow::Budget;
+#[cfg(feature = "fuzzing")]
+pub use mux::exercise_streams;
 pub use refusal::{Reason, Refusal};
 pub use server::{Accepted, Handler, Limits, Server};
 pub use target::{Caller, Destination, Target};

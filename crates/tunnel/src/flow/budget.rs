@@ -96,7 +96,7 @@ impl Account {
         self.meters().iter().all(|meter| meter.buffered.load(Relaxed) < meter.limit / 2)
     }
 
-    #[cfg(test)]
+    #[cfg(any(test, feature = "fuzzing"))]
     pub fn reserved(&self) -> usize {
         self.own.reserved.load(Relaxed)
     }

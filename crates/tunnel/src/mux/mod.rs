@@ -1,5 +1,7 @@
 //! The streams of one tunnel: frames in to sockets (`receive`), sockets out to frames (`send`).
 
+#[cfg(any(test, feature = "fuzzing"))]
+mod exercise;
 mod open;
 mod receive;
 mod send;
@@ -9,6 +11,8 @@ use std::collections::{HashMap, VecDeque};
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
+#[cfg(feature = "fuzzing")]
+pub use exercise::exercise_streams;
 use futures::future::BoxFuture;
 pub(crate) use open::Open;
 use stream::{State, Stream};

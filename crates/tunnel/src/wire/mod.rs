@@ -8,6 +8,8 @@ mod frame;
 mod inbox;
 mod outbox;
 mod socket;
+#[cfg(test)]
+mod tests;
 
 pub(crate) use frame::{Frame, Frames, Greeting, Kind, MAX_PAYLOAD, Queue};
 pub(crate) use inbox::Inbox;
