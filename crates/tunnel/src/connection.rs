@@ -10,7 +10,7 @@ use socket2::{SockRef, TcpKeepalive};
 use tokio::io::{AsyncRead, AsyncWrite, DuplexStream, Interest, ReadBuf};
 use tokio::net::TcpStream;
 
-use crate::{Caller, Refusal};
+use crate::{Caller, Refusal, linux};
 
 /// Finds a dead end within a minute, and comes well before any middlebox forgets an idle flow.
 pub(crate) const KEEPALIVE: TcpKeepalive = TcpKeepalive::new()
@@ -20,7 +20,7 @@ pub(crate) const KEEPALIVE: TcpKeepalive = TcpKeepalive::new()
 
 /// Without a limit the kernel takes megabytes for a reader that has stalled. They count against
 /// the pod's memory, and would pass for a fast reader that deserves a larger window.
-const UNSENT_LIMIT: u32 = 128 << 10;
+const MOST_UNSENT: usize = 512 << 10;
 
 pub enum Local {
     Tcp(TcpStream),
@@ -93,6 +93,7 @@ pub(crate) struct Connection {
     pub observer: Box<dyn Observer>,
     ending: Ending,
     settled: bool,
+    unsent_limit: usize,
 }
 
 impl Connection {
@@ -103,7 +104,7 @@ impl Connection {
             // From here on even a killed process resets it: a cut transfer must not look complete.
             let _ = socket.set_zero_linger();
         }
-        Self { local, observer, ending: Ending::TunnelLost, settled: false }
+        Self { local, observer, ending: Ending::TunnelLost, settled: false, unsent_limit: 0 }
     }
 
     pub fn end(mut self, ending: Ending) {
@@ -113,13 +114,22 @@ impl Connection {
         self.ending = ending;
     }
 
-    /// Sets the options that a short, small connection does not need.
+    /// Turns on keepalives, which a short connection need not pay for.
     pub fn settle(&mut self) {
         if let (false, Local::Tcp(socket)) = (self.settled, &self.local) {
             let _ = SockRef::from(socket).set_tcp_keepalive(&KEEPALIVE);
-            let _ = SockRef::from(socket).set_tcp_notsent_lowat(UNSENT_LIMIT);
         }
         self.settled = true;
+    }
+
+    /// Lets the kernel queue about as much for the reader as its window does.
+    pub fn limit_unsent(&mut self, window: usize) {
+        let limit = window.next_power_of_two().min(MOST_UNSENT);
+        if let Local::Tcp(socket) = &self.local
+            && std::mem::replace(&mut self.unsent_limit, limit) != limit
+        {
+            linux::limit_unsent(socket, limit);
+        }
     }
 
     /// Whether a socket that is not being read has been reset or has timed out.
@@ -163,6 +173,15 @@ impl Connection {
         })?;
         self.observer.received(written);
         Poll::Ready(Ok(written))
+    }
+
+    /// Writes what it can of the last bytes, so that they leave in one packet with the FIN.
+    pub fn write_before_end(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        let Local::Tcp(socket) = &self.local else { return Ok(0) };
+        match SockRef::from(socket).send_with_flags(bytes, linux::BEFORE_END) {
+            Err(error) if error.kind() == io::ErrorKind::WouldBlock => Ok(0),
+            written => written.inspect(|written| self.observer.received(*written)),
+        }
     }
 
     /// Closes our sending half. A failure shows in the next read or [`Self::has_failed`].

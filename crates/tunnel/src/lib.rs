@@ -12,6 +12,7 @@ mod client;
 mod connection;
 mod flow;
 pub mod linkerd;
+mod linux;
 mod mux;
 mod refusal;
 mod server;

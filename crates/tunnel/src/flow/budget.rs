@@ -10,6 +10,10 @@ use std::sync::{Arc, Weak};
 
 use parking_lot::Mutex;
 
+/// Besides the budget, for each peer: a full write in each of over a hundred tunnels. Only a peer
+/// that keeps asking without reading the answers gets there.
+const MAX_UNSENT: usize = 48 << 20;
+
 /// Bounds the bytes that wait for slow readers. One peer can use half of it.
 #[derive(Clone)]
 pub struct Budget {
@@ -21,6 +25,13 @@ pub struct Budget {
 pub(crate) struct Account {
     own: Meter,
     total: Arc<Meter>,
+    unsent: AtomicUsize,
+}
+
+/// What one tunnel holds because the peer has not read it yet.
+pub(crate) struct Unsent {
+    account: Arc<Account>,
+    bytes: usize,
 }
 
 #[derive(Default)]
@@ -46,7 +57,7 @@ impl Budget {
         accounts.retain(|_, account| account.strong_count() > 0);
         accounts.get(peer).and_then(Weak::upgrade).unwrap_or_else(|| {
             let own = Meter { limit: self.total.limit / 2, ..Meter::default() };
-            let account = Arc::new(Account { own, total: self.total.clone() });
+            let account = Arc::new(Account { own, total: self.total.clone(), unsent: 0.into() });
             accounts.insert(peer.to_owned(), Arc::downgrade(&account));
             account
         })
@@ -115,6 +126,28 @@ impl Account {
 
     fn meters(&self) -> [&Meter; 2] {
         [&self.own, &self.total]
+    }
+}
+
+impl Unsent {
+    pub fn new(account: Arc<Account>) -> Self {
+        Self { account, bytes: 0 }
+    }
+
+    /// `false` if this grew, and the peer's tunnels together now hold too much.
+    pub fn set(&mut self, bytes: usize) -> bool {
+        let before = std::mem::replace(&mut self.bytes, bytes);
+        if bytes < before {
+            self.account.unsent.fetch_sub(before - bytes, Relaxed);
+        }
+        let added = bytes.saturating_sub(before);
+        added == 0 || self.account.unsent.fetch_add(added, Relaxed) + added <= MAX_UNSENT
+    }
+}
+
+impl Drop for Unsent {
+    fn drop(&mut self) {
+        self.set(0);
     }
 }
 

@@ -9,6 +9,6 @@ mod budget;
 mod window;
 
 pub(crate) use backlog::Backlog;
-pub(crate) use budget::Account;
 pub use budget::Budget;
+pub(crate) use budget::{Account, Unsent};
 pub(crate) use window::{INITIAL_WINDOW, Window};

@@ -1,6 +1,6 @@
 //! One stream's receive window.
 //!
-//! It doubles while the reader takes a whole window within a few round trips, as then the window
+//! It quadruples while the reader takes a whole window within a few round trips, as then the window
 //! is what holds it back. It halves when the reader is far slower, or the budget is short.
 
 use std::sync::Arc;
@@ -40,6 +40,10 @@ impl Window {
     pub fn new(account: Arc<Account>, now: Instant) -> Self {
         let size = INITIAL_WINDOW;
         Self { size, credit: size, reserved: 0, lap_start: now, lap_bytes: 0, account }
+    }
+
+    pub fn size(&self) -> usize {
+        self.size
     }
 
     pub fn receive(&mut self, bytes: usize) -> Result<(), Overrun> {
@@ -82,7 +86,7 @@ impl Window {
             let (lap, quick) = (now - self.lap_start, 3 * round_trip + SCHEDULING_SLACK);
             (self.lap_start, self.lap_bytes) = (now, 0);
             if lap <= quick && backlog < self.size / 4 {
-                wanted = self.size * 2;
+                wanted = self.size * 4;
             } else if lap > quick * 16 {
                 wanted = self.size / 2;
             }

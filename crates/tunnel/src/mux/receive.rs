@@ -28,7 +28,7 @@ impl Mux {
         for frame in frames {
             let frame = frame?;
             if !run.is_empty() && (frame.kind != Kind::Data || frame.stream != run_of) {
-                self.deliver(run_of, &mut run)?;
+                self.deliver(run_of, &mut run, (frame.kind, frame.stream) == (Kind::End, run_of))?;
                 run.clear();
             }
             match frame.kind {
@@ -45,7 +45,7 @@ impl Mux {
                 _ => self.control(frame)?,
             }
         }
-        if run.is_empty() { Ok(()) } else { self.deliver(run_of, &mut run) }
+        if run.is_empty() { Ok(()) } else { self.deliver(run_of, &mut run, false) }
     }
 
     /// Something has happened to a stream's socket, or to its dial.
@@ -150,7 +150,12 @@ impl Mux {
         Ok(())
     }
 
-    fn deliver(&mut self, id: u32, mut parts: &mut [IoSlice<'_>]) -> Result<(), Refusal> {
+    fn deliver(
+        &mut self,
+        id: u32,
+        mut parts: &mut [IoSlice<'_>],
+        is_last: bool,
+    ) -> Result<(), Refusal> {
         let Some(stream) = self.streams.get_mut(&id) else { return Ok(()) };
         if stream.received_end || stream.request.is_some() {
             return Err(Refusal::protocol("a misplaced Data frame"));
@@ -161,7 +166,7 @@ impl Mux {
         if stream.broken {
             return Ok(());
         }
-        let written = stream.write(&mut parts).is_ok();
+        let written = stream.write(&mut parts, is_last).is_ok();
         if written && parts.iter().any(|part| stream.backlog.push(part).is_err()) {
             self.reset(id, Ending::OverBudget);
         } else {
@@ -189,7 +194,7 @@ impl Mux {
             && let Some(credit) =
                 stream.window.grant(stream.backlog.len(), self.round_trip, self.now)
         {
-            connection.settle();
+            connection.limit_unsent(stream.window.size());
             self.queue.push_amount(Kind::Credit, id, credit);
         }
     }

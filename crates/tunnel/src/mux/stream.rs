@@ -81,9 +81,13 @@ impl Stream {
     }
 
     /// Writes what the socket takes of `parts` now, and leaves the rest in them.
-    pub fn write(&mut self, parts: &mut &mut [IoSlice<'_>]) -> io::Result<()> {
+    pub fn write(&mut self, parts: &mut &mut [IoSlice<'_>], is_last: bool) -> io::Result<()> {
         let State::Connected(connection) = &mut self.state else { return Ok(()) };
         let mut cx = Context::from_waker(&self.waker);
+        if let (true, [only]) = (is_last && self.backlog.is_empty(), &**parts) {
+            let written = connection.write_before_end(only)?;
+            IoSlice::advance_slices(parts, written);
+        }
         while self.backlog.is_empty() && !parts.is_empty() {
             let Poll::Ready(written) = connection.poll_write(&mut cx, parts)? else { break };
             IoSlice::advance_slices(parts, written);

@@ -1,12 +1,11 @@
 //! TLS 1.3 record protection (RFC 8446, section 5), in place.
 //!
-//! rustls would copy every byte twice on its way out and twice on its way in.
+//! rustls would copy every byte twice on its way out and twice on its way in. The cipher is
+//! ring's: aws-lc uses VAES only with AVX-512, and is half as fast on processors without that.
 
 use std::ops::Range;
 
-use aws_lc_rs::aead::{
-    AES_128_GCM, Aad, Nonce, TlsProtocolId, TlsRecordOpeningKey, TlsRecordSealingKey,
-};
+use ring::aead::{AES_128_GCM, Aad, LessSafeKey, Nonce, UnboundKey};
 use rustls::client::ClientConnectionData;
 use rustls::crypto::cipher::{self, Iv, make_tls13_aad};
 use rustls::kernel::KernelConnection;
@@ -34,8 +33,8 @@ const KEY_UPDATE_REQUESTED: [u8; 5] = [24, 0, 0, 1, 1];
 const RECORDS_PER_KEY: u64 = if cfg!(test) { 50 } else { 1 << 23 };
 
 pub struct Keys {
-    sealing: Direction<TlsRecordSealingKey>,
-    opening: Direction<TlsRecordOpeningKey>,
+    sealing: Direction,
+    opening: Direction,
     schedule: Schedule,
     update_requested: bool,
 }
@@ -46,8 +45,8 @@ pub enum Schedule {
     Server(KernelConnection<ServerConnectionData>),
 }
 
-struct Direction<K> {
-    key: K,
+struct Direction {
+    key: LessSafeKey,
     iv: Iv,
     sequence: u64,
 }
@@ -65,7 +64,7 @@ pub fn record_len(bytes: &[u8]) -> Result<Option<usize>, Refusal> {
 
 impl Keys {
     pub fn new(secrets: ExtractedSecrets, schedule: Schedule) -> Result<Self, Refusal> {
-        let (sealing, opening) = (sealing(secrets.tx)?, opening(secrets.rx)?);
+        let (sealing, opening) = (Direction::new(secrets.tx)?, Direction::new(secrets.rx)?);
         Ok(Self { sealing, opening, schedule, update_requested: false })
     }
 
@@ -84,7 +83,7 @@ impl Keys {
             Schedule::Client(schedule) => schedule.update_tx_secret(),
             Schedule::Server(schedule) => schedule.update_tx_secret(),
         };
-        self.sealing = sealing(next.map_err(Refusal::protocol)?)?;
+        self.sealing = Direction::new(next.map_err(Refusal::protocol)?)?;
         self.update_requested = false;
         Ok(len)
     }
@@ -122,7 +121,7 @@ impl Keys {
             Schedule::Client(schedule) => schedule.update_rx_secret(),
             Schedule::Server(schedule) => schedule.update_rx_secret(),
         };
-        self.opening = opening(next.map_err(Refusal::protocol)?)?;
+        self.opening = Direction::new(next.map_err(Refusal::protocol)?)?;
         Ok(0..0)
     }
 
@@ -140,38 +139,27 @@ impl Keys {
         let (inner, tag) = body.split_at_mut(body.len() - TAG);
         inner[inner.len() - 1] = kind;
         let nonce = self.sealing.next_nonce()?;
-        // This kind of key itself refuses a nonce that it has used.
         let sealed = self.sealing.key.seal_in_place_separate_tag(nonce, Aad::from(aad), inner);
         tag.copy_from_slice(sealed.map_err(|_| unusable())?.as_ref());
         Ok(())
     }
 }
 
-impl<K> Direction<K> {
-    fn new(secrets: Secrets, key: impl FnOnce(&[u8]) -> Option<K>) -> Result<Self, Refusal> {
+impl Direction {
+    fn new(secrets: Secrets) -> Result<Self, Refusal> {
         let (sequence, ConnectionTrafficSecrets::Aes128Gcm { key: bytes, iv }) = secrets else {
             return Err(unusable());
         };
-        Ok(Self { key: key(bytes.as_ref()).ok_or_else(unusable)?, iv, sequence })
+        let key = UnboundKey::new(&AES_128_GCM, bytes.as_ref()).map_err(|_| unusable())?;
+        Ok(Self { key: LessSafeKey::new(key), iv, sequence })
     }
 
+    /// The only source of nonces, so none is used twice.
     fn next_nonce(&mut self) -> Result<Nonce, Refusal> {
         let nonce = cipher::Nonce::new(&self.iv, self.sequence);
         self.sequence = self.sequence.checked_add(1).ok_or_else(unusable)?;
         Ok(Nonce::assume_unique_for_key(nonce.0))
     }
-}
-
-fn sealing(secrets: Secrets) -> Result<Direction<TlsRecordSealingKey>, Refusal> {
-    Direction::new(secrets, |key| {
-        TlsRecordSealingKey::new(&AES_128_GCM, TlsProtocolId::TLS13, key).ok()
-    })
-}
-
-fn opening(secrets: Secrets) -> Result<Direction<TlsRecordOpeningKey>, Refusal> {
-    Direction::new(secrets, |key| {
-        TlsRecordOpeningKey::new(&AES_128_GCM, TlsProtocolId::TLS13, key).ok()
-    })
 }
 
 fn unusable() -> Refusal {

@@ -5,6 +5,7 @@
 
 mod handle;
 mod liveness;
+mod pace;
 
 use std::future::poll_fn;
 use std::pin::Pin;
@@ -16,29 +17,27 @@ pub(crate) use handle::Handle;
 use handle::Mail;
 use liveness::Liveness;
 pub(crate) use liveness::{GIVE_UP, SILENCE};
+use pace::Pace;
 use prost::Message;
 use tokio::net::TcpStream;
 use tokio::time::{Instant, Sleep};
 
-use crate::flow::Account;
+use crate::flow::{Account, Unsent};
 use crate::mux::{Mux, Role};
-use crate::tls::{Keys, MAX_PLAINTEXT};
-use crate::wire::{BATCH, Frame, Frames, Greeting, Inbox, Kind, Outbox};
-use crate::{Reason, Refusal};
+use crate::tls::Keys;
+use crate::wire::{Frame, Frames, Greeting, Inbox, Kind, Outbox};
+use crate::{Reason, Refusal, linux};
 
 /// How often streams are looked over.
 const TICK: Duration = Duration::from_millis(500);
-/// Only a peer that keeps asking without reading the answers can queue this much.
-const MAX_QUEUED: usize = 4 << 20;
 
 pub(crate) struct Tunnel {
     socket: TcpStream,
     keys: Keys,
     inbox: Inbox,
     outbox: Outbox,
-    /// The size of the next write. It shrinks on a slow path, where a whole batch would keep small
-    /// messages waiting.
-    batch: usize,
+    unsent: Unsent,
+    pace: Pace,
     mux: Mux,
     handle: Arc<Handle>,
     mail: Mail,
@@ -74,7 +73,8 @@ impl Tunnel {
             keys: setup.keys,
             inbox: Inbox::default(),
             outbox: Outbox::default(),
-            batch: BATCH,
+            unsent: Unsent::new(setup.account.clone()),
+            pace: Pace::new(),
             mux: Mux::new(setup.role, setup.account, handle.clone(), setup.expires),
             handle,
             mail: Mail::default(),
@@ -148,13 +148,14 @@ impl Tunnel {
             return Ok(Turn::Finished);
         }
         let more_to_write = self.send(cx)?;
-        if self.mux.queue.len() > MAX_QUEUED {
+        if !self.unsent.set(self.outbox.footprint() + self.mux.queue.len()) {
             return Err(Refusal::new(Reason::Overloaded, "the peer does not read its tunnel"));
         }
-        let emptied = retired && self.mux.len() == 0 && self.wind_down();
-        let again = more_to_read || more_to_write || emptied;
-        let queued = self.outbox.is_flushed() && !self.mux.queue.is_empty();
-        Ok(if again || queued { Turn::Again } else { Turn::Rest })
+        Ok(if more_to_read || more_to_write || self.can_wind_down() {
+            Turn::Again
+        } else {
+            Turn::Rest
+        })
     }
 
     fn receive(&mut self, cx: &mut Context<'_>) -> Result<bool, Refusal> {
@@ -232,21 +233,28 @@ impl Tunnel {
         is_server && self.received_go_away && self.mux.len() == 0
     }
 
+    fn can_wind_down(&self) -> bool {
+        let is_due = !self.sent_go_away || self.mux.is_server() && self.received_go_away;
+        is_due && self.mux.len() == 0 && self.handle.is_retired()
+    }
+
+    /// Says whether there is more that could be sent at once.
     fn send(&mut self, cx: &mut Context<'_>) -> Result<bool, Refusal> {
-        if self.outbox.poll_flush(cx, &mut self.socket)?.is_pending() {
+        if !self.flush(cx)? {
             return Ok(false);
         }
-        self.mux.fill(&mut self.outbox, self.batch);
-        let full = self.outbox.len() >= self.batch / 2;
+        self.mux.fill(&mut self.outbox, self.pace.batch);
+        self.pace.begin(self.outbox.len(), self.mux.now);
         self.outbox.seal(&mut self.keys)?;
-        if self.outbox.poll_flush(cx, &mut self.socket)?.is_pending() {
-            self.batch = (self.batch / 2).max(MAX_PLAINTEXT);
-            return Ok(false);
+        Ok(self.flush(cx)? && self.mux.has_more_to_send())
+    }
+
+    fn flush(&mut self, cx: &mut Context<'_>) -> Result<bool, Refusal> {
+        let is_flushed = self.outbox.poll_flush(cx, &mut self.socket)?.is_ready();
+        if is_flushed && let Some(batch) = self.pace.end(self.mux.now) {
+            linux::limit_unsent(&self.socket, batch);
         }
-        if full {
-            self.batch = (self.batch * 2).min(BATCH);
-        }
-        Ok(self.mux.has_more_to_send())
+        Ok(is_flushed)
     }
 }
 

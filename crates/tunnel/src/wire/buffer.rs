@@ -4,7 +4,7 @@ use std::cell::RefCell;
 
 /// A batch, and room for the control frames and bulk data that may be added to a full one.
 pub const SIZE: usize = super::BATCH * 3 / 2;
-/// One for each direction, and as many for tunnels that stopped part-way.
+/// One is enough unless tunnels are waiting for room in their sockets.
 const KEPT: usize = 4;
 
 thread_local! {

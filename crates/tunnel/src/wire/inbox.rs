@@ -18,6 +18,8 @@ pub struct Inbox {
     opened: usize,
     filled: usize,
     plaintexts: Vec<Range<usize>>,
+    /// That beginning, between reads, so that half a record does not tie up a large buffer.
+    partial: Vec<u8>,
 }
 
 impl Inbox {
@@ -29,6 +31,8 @@ impl Inbox {
     ) -> Poll<Result<bool, Refusal>> {
         ready!(socket.poll_read_ready(cx)).map_err(lost)?;
         buffer::borrow(&mut self.buffer);
+        self.filled = self.partial.len();
+        self.buffer[..self.filled].copy_from_slice(&self.partial);
         let room = &mut self.buffer[self.filled..BATCH + 2 * MAX_RECORD];
         let Poll::Ready(read) = poll_read_socket(socket, cx, &mut [IoSliceMut::new(room)]) else {
             self.clear();
@@ -62,11 +66,10 @@ impl Inbox {
     /// Forgets the opened records.
     pub fn clear(&mut self) {
         self.plaintexts.clear();
-        self.buffer.copy_within(self.opened..self.filled, 0);
-        self.filled -= std::mem::take(&mut self.opened);
-        if self.filled == 0 {
-            buffer::give_back(&mut self.buffer);
-        }
+        self.partial.clear();
+        self.partial.extend_from_slice(&self.buffer[self.opened..self.filled]);
+        self.opened = 0;
+        buffer::give_back(&mut self.buffer);
     }
 }
 

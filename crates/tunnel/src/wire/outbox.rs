@@ -114,6 +114,11 @@ impl Outbox {
         Poll::Ready(Ok(()))
     }
 
+    /// The memory that it ties up.
+    pub fn footprint(&self) -> usize {
+        self.buffer.len()
+    }
+
     pub fn is_flushed(&self) -> bool {
         self.unsent.is_empty()
     }

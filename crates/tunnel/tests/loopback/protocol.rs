@@ -155,6 +155,20 @@ async fn a_peer_that_breaks_the_rules_loses_only_its_tunnel() {
 }
 
 #[tokio::test]
+async fn a_peer_that_asks_and_never_reads_is_cut_off() {
+    let rig = Rig::start().await;
+    let (mut app, mut bystander) = rig.connect().await;
+    let (mut peer, ping) =
+        (Peer::connect(&rig, tls(&rig)).await.unwrap(), frame(PING, 0, &[0; 16_376]));
+    let mut sent = 0;
+    while soon(peer.0.write_all(&ping)).await.is_ok() {
+        sent += ping.len();
+        assert!(sent < 128 << 20, "the server still takes pings");
+    }
+    assert_alive(&mut app, &mut bystander).await;
+}
+
+#[tokio::test]
 async fn a_forged_record_ends_the_tunnel() {
     let rig = Rig::start().await;
     let (mut peer, mut pod) = Peer::with_a_stream(&rig).await;
