@@ -29,6 +29,11 @@ impl Liveness {
         self.heard = now;
     }
 
+    /// Time in which this process did not run is not the peer's silence.
+    pub fn excuse(&mut self, stall: Duration, now: Instant) {
+        self.heard = now.min(self.heard + stall);
+    }
+
     /// Whether the peer is silent; an error if it has been for too long.
     pub fn check(&self, now: Instant) -> Result<Option<Refusal>, Refusal> {
         let silent = now - self.heard;

@@ -195,6 +195,10 @@ impl Tunnel {
 
     fn tick(&mut self) -> Result<(), Refusal> {
         let now = self.mux.now;
+        let late = now - self.timer.deadline();
+        if late > TICK {
+            self.liveness.excuse(late, now);
+        }
         if let Some(silence) = self.liveness.check(now)? {
             self.mux.give_up_opens(&silence);
         }

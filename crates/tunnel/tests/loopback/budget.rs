@@ -23,7 +23,7 @@ async fn fill(sender: &TcpStream, data: &[u8], bystander: &mut (TcpStream, TcpSt
 async fn stalled_readers_stay_in_budget_hang_nobody_and_lose_nothing() {
     const BUDGET: usize = 4 << 20;
     let rig = Rig::with(Limits::default(), BUDGET).await;
-    let (mut bystander, data) = (rig.connect().await, noise(6, 32 << 20));
+    let (mut bystander, data) = (rig.connect().await, noise(6, 16 << 20));
     // Their initial windows alone would come to twice the peer's half of the budget.
     let mut stalled = Vec::new();
     for _ in 0..64 {

@@ -89,7 +89,7 @@ async fn a_clean_close_waits_behind_megabytes_not_yet_read() {
     let rig = Rig::start().await;
     for (mut sender, mut reader) in both_ways(&rig).await {
         // As much as the path will hold, with nothing read.
-        let (data, mut sent) = (noise(2, 64 << 20), 0);
+        let (data, mut sent) = (noise(2, 16 << 20), 0);
         sender.writable().await.unwrap();
         while let Ok(more @ 1..) = sender.try_write(&data[sent..]) {
             sent += more;

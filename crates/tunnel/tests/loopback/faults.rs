@@ -61,6 +61,20 @@ async fn a_minute_of_silence_resets_both_ends() {
 }
 
 #[tokio::test]
+async fn a_pause_of_our_own_is_not_taken_for_the_peers_silence() {
+    let (rig, path) = behind_a_balancer().await;
+    let (mut app, mut pod) = rig.connect().await;
+    assert_alive(&mut app, &mut pod).await;
+    path.cut();
+    tokio::time::pause();
+    tokio::time::advance(70 * SECOND).await;
+    tokio::time::resume();
+    skip(SECOND / 10).await;
+    path.heal();
+    assert_alive(&mut app, &mut pod).await;
+}
+
+#[tokio::test]
 async fn a_lost_open_is_tried_again_unless_a_pod_may_have_seen_its_bytes() {
     let (rig, path) = behind_a_balancer().await;
     until(|| rig.client.status().is_ok()).await;
