@@ -212,13 +212,13 @@ impl Objects {
             }
             Object::Service(service) => {
                 let identity = dialect.identify(&service, before.as_ref());
-                units.push(self.put_service(key, service, identity));
+                units.push(self.put_service(key, *service, identity));
             }
             Object::Slice(slice) => {
                 let identity = dialect.identify_slice(&slice, before.as_ref());
-                units.push(self.put_slice(key, slice, identity));
+                units.push(self.put_slice(key, *slice, identity));
             }
-            Object::Endpoints(endpoints) => drop(self.endpoints.insert(key, endpoints)),
+            Object::Endpoints(endpoints) => drop(self.endpoints.insert(key, tight(&*endpoints))),
             Object::Shard(_) => {}
         }
         units.dedup();
@@ -228,7 +228,7 @@ impl Objects {
     fn put_service(
         &mut self,
         key: ObjectKey,
-        mut service: Box<Service>,
+        mut service: Service,
         identity: Option<Identity>,
     ) -> Unit {
         self.release(&key);
@@ -246,14 +246,14 @@ impl Objects {
         service.status = None;
         self.count(&key, &unit, 1);
         insert_sorted(&mut self.units.entry(unit.clone()).or_default().services, key.clone());
-        self.services.insert(key, Own { identity, object: service });
+        self.services.insert(key, Own { identity, object: tight(&service) });
         unit
     }
 
     fn put_slice(
         &mut self,
         key: ObjectKey,
-        slice: Box<EndpointSlice>,
+        slice: EndpointSlice,
         identity: Option<Identity>,
     ) -> Unit {
         let service = service_of(&slice);
@@ -275,7 +275,7 @@ impl Objects {
             &mut self.units.entry(unit.clone()).or_default().slices,
             (service, key.name.clone()),
         );
-        self.slices.insert(key, Own { identity, object: slice });
+        self.slices.insert(key, Own { identity, object: tight(&slice) });
         unit
     }
 
@@ -357,6 +357,11 @@ pub(crate) fn pod_mirrors<'a>(
         }
     }
     found
+}
+
+/// A parsed list has room for four items or more, and a copy only for those that it has.
+fn tight<T: Clone>(object: &T) -> Box<T> {
+    Box::new(object.clone())
 }
 
 fn service_of(slice: &EndpointSlice) -> ObjectKey {
