@@ -4,4 +4,5 @@ mod databases;
 mod inspect;
 mod linkerd;
 mod mirroring;
+mod setup;
 mod walkthrough;

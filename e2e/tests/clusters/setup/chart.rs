@@ -1,0 +1,179 @@
+//! `farside install` and the chart give the same objects, and refuse the same values.
+
+use std::collections::BTreeMap;
+
+use farside_e2e::*;
+
+use super::shared_root::Authority;
+
+pub fn helm(args: &[&str]) -> Cmd {
+    Cmd::new("helm").args(args)
+}
+
+fn render(values: &Value) -> [Cmd; 2] {
+    let mut all =
+        json!({"clusterName": "east", "clusterDomain": "cluster.local", "image": "farside:1"});
+    for (key, value) in values.as_object().into_iter().flatten() {
+        all[key] = value.clone();
+    }
+    let chart = helm(&["template", "farside"]).arg(workspace().join("chart"));
+    [farside(&["install"]), chart].map(|command| command.arg("--values=-").stdin(all.to_string()))
+}
+
+/// Both outputs go through Go's YAML parser, which is the one that users' tools have.
+fn as_kubectl_reads(manifest: String) -> Result<BTreeMap<String, Value>> {
+    let forget = ["annotate", "--local", "--filename=-", "farside.dev/values-", "--output=json"];
+    let objects = Cmd::new("kubectl").args(forget).stdin(manifest).run()?;
+    let mut named = BTreeMap::new();
+    for object in serde_json::Deserializer::from_str(&objects).into_iter::<Value>() {
+        let object = object?;
+        named.insert(format!("{} {}", object["kind"], object["metadata"]["name"]), object);
+    }
+    Ok(named)
+}
+
+#[test]
+fn the_command_and_the_chart_give_the_same_objects() -> Result<()> {
+    let roots = Authority::new()?.root_pem()?;
+    let everything = parse_yaml(include_str!("all-values.yaml"))?.remove(0);
+    let awkward = [
+        "no",
+        "y",
+        "on",
+        "1e3",
+        "0777",
+        "0x1f",
+        "1_000",
+        "12:30",
+        "2001-01-01",
+        "null",
+        "~",
+        "",
+        " a ",
+        "a: b",
+        "#a",
+        "a\n---\nb: c\n",
+        "\n a\n\n",
+        "{{ .Values }}",
+        "*",
+        "é\t'\"",
+        "=",
+        "<<",
+        ".inf",
+    ];
+    let awkward: BTreeMap<_, _> =
+        awkward.iter().enumerate().map(|(i, t)| (format!("k{i}"), t)).collect();
+    let link =
+        json!({"gatewayAddresses": ["[2001:db8::1]:443"], "headless": false, "maxServices": 9});
+    let grant = json!({"namespaces": ["*"], "trustRoots": roots.replace('\n', "\r\n")});
+    let sets = [
+        (json!({}), 19),
+        (everything, 20),
+        (json!({"gateway": {"service": {"type": "ClusterIP", "nodePort": 30001}}}), 19),
+        (json!({"gateway": {"service": {"type": "NodePort", "loadBalancerClass": "a"}}}), 19),
+        (
+            json!({"gateway": {"resources": null}, "controller": {"resources": {"limits": null}}}),
+            19,
+        ),
+        (json!({"networkPolicy": {"enabled": true}}), 21),
+        (json!({"clusterName": "1e3", "gateway": {"podAnnotations": awkward}}), 19),
+        (
+            json!({
+                "trustRoots": roots,
+                "links": {"west": link},
+                "grants": {"no": {}, "west": grant},
+            }),
+            22,
+        ),
+    ];
+    for (values, count) in sets {
+        let [ours, charts] = render(&values).map(|command| as_kubectl_reads(command.run()?));
+        let (ours, charts) = (ours?, charts?);
+        assert!(ours.keys().eq(charts.keys()), "{values}: {:?}", (ours.keys(), charts.keys()));
+        assert_eq!(ours.len(), count, "{values}");
+        for (name, object) in &ours {
+            assert_eq!(*object, charts[name], "{name} differs with {values}");
+        }
+        let pod = &ours["\"Deployment\" \"farside-gateway\""]["spec"]["template"]["metadata"];
+        for (key, text) in values["gateway"]["podAnnotations"].as_object().into_iter().flatten() {
+            assert_eq!(pod["annotations"][key], *text);
+        }
+    }
+    Ok(())
+}
+
+#[test]
+fn the_command_and_the_chart_refuse_the_same_values() -> Result<()> {
+    for (values, named) in [
+        (json!({"clusterName": "East"}), "clusterName"),
+        (json!({"image": ""}), "image"),
+        (json!({"replicas": 3}), "replicas"),
+        (json!({"logLevel": "loud"}), "logLevel"),
+        (json!({"identity": {"leafLifetime": "30d"}}), "leafLifetime"),
+        (json!({"identity": {"issuerSecret": "farside-ca"}}), "farside's own"),
+        (json!({"gateway": {"replicas": "two"}}), "replicas"),
+        (json!({"gateway": {"service": {"type": "Ingress"}}}), "type"),
+        (json!({"gateway": {"resources": {"limits": {"memory": "0.1Gi"}}}}), "bufferBudget"),
+        (json!({"links": {"west": {"gatewayAddresses": ["gw"]}}}), "gatewayAddresses"),
+        (json!({"grants": {"west": {"namespace": ["a"]}}}), "namespace"),
+        (json!({"grants": {"west": {}}}), "needs trustRoots"),
+        (json!({"grants": {"east": {}}}), "names this cluster itself"),
+    ] {
+        for command in render(&values) {
+            let output = command.output()?;
+            assert!(!output.success() && output.stderr.contains(named), "{values}: {output}");
+        }
+    }
+    Ok(())
+}
+
+#[test]
+fn the_chart_is_clean_makes_no_keys_and_keeps_its_definitions() -> Result<()> {
+    helm(&["lint", "--strict"])
+        .arg(workspace().join("chart"))
+        .arg("--values=-")
+        .stdin(include_str!("all-values.yaml"))
+        .run()?;
+    let [_, chart] = render(&json!({}));
+    let objects = parse_yaml(&chart.run()?)?;
+    assert!(objects.iter().all(|object| object["kind"] != "Secret"));
+    let definitions = objects.iter().filter(|object| object["kind"] == "CustomResourceDefinition");
+    let kept = json!({
+        "helm.sh/resource-policy": "keep",
+        "argocd.argoproj.io/sync-options": "Prune=false,Delete=false",
+    });
+    assert_eq!(
+        definitions.map(|crd| &crd["metadata"]["annotations"]).collect::<Vec<_>>(),
+        [&kept; 2]
+    );
+    Ok(())
+}
+
+#[test]
+fn the_api_server_takes_every_value_and_the_manuals_policies() -> Result<()> {
+    shared(|_| {
+        let mut values = parse_yaml(include_str!("all-values.yaml"))?.remove(0);
+        // A Service's class cannot be changed, and this one exists.
+        values["gateway"]["service"]["loadBalancerClass"] = "".into();
+        let [install, _] = render(&values);
+        let apply = [
+            "apply",
+            "--server-side",
+            "--field-manager=farside",
+            "--force-conflicts",
+            "--dry-run=server",
+            "-f",
+            "-",
+        ];
+        let tried = NORTH.kubectl(&apply).stdin(install.run()?).output()?;
+        // Pod Security would warn here of a pod that is not restricted.
+        assert!(tried.success() && tried.stderr.is_empty(), "{tried}");
+
+        let page = std::fs::read_to_string(workspace().join("docs/network-policy.md"))?;
+        let policies: Vec<_> =
+            page.split("```").filter_map(|block| block.strip_prefix("yaml\napiVersion")).collect();
+        let policies = format!("apiVersion{}", policies.join("---\napiVersion"));
+        assert_eq!(NORTH.kubectl(&apply).stdin(policies).run()?.lines().count(), 2);
+        Ok(())
+    })
+}
