@@ -53,11 +53,13 @@ pub fn run(args: &Args) -> Result<()> {
     tools::prepare()?;
     let loads = if args.only.is_empty() { Load::value_variants() } else { &args.only };
     let mut samples = Samples::default();
-    measure_pairs(args, loads, &mut samples)?;
-    // Last, since it changes what runs in the lab. The other figures are shown even if it fails.
-    let at_rest = loads.contains(&Load::AtRest).then(|| at_rest::measure(&mut samples));
+    let mut outcome = measure_pairs(args, loads, &mut samples);
+    // Last, since it changes what runs in the lab.
+    if outcome.is_ok() && loads.contains(&Load::AtRest) {
+        outcome = at_rest::measure(&mut samples);
+    }
     print!("{}", samples.report());
-    at_rest.unwrap_or(Ok(()))
+    outcome
 }
 
 fn measure_pairs(args: &Args, loads: &[Load], samples: &mut Samples) -> Result<()> {
