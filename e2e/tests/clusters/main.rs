@@ -2,6 +2,7 @@
 
 mod databases;
 mod inspect;
+mod gateway;
 mod linkerd;
 mod mirroring;
 mod setup;

@@ -67,7 +67,8 @@ fn current(file: Kubeconfig) -> Result<(Cluster, AuthInfo), Problem> {
         (None, _) => None,
     };
     let context = named.and_then(|named| named.context.as_ref());
-    let context = context.ok_or_else(|| invalid("has no current context"))?;
+    let context =
+        context.ok_or_else(|| invalid("has no context by the name in current-context"))?;
     let cluster = file.clusters.into_iter().find(|cluster| cluster.name == context.cluster);
     let user = file.auth_infos.into_iter().find(|user| Some(&user.name) == context.user.as_ref());
     Ok((
