@@ -34,6 +34,9 @@ const LEASE_TIMING: Timing = Timing {
     retry: Duration::from_secs(2),
 };
 
+/// Above the 30 s that a webhook may take.
+const WRITE_DEADLINE: Duration = Duration::from_secs(35);
+
 struct Process {
     flags: Flags,
     client: kube::Client,
@@ -104,6 +107,24 @@ fn listen(flags: &Flags) -> std::io::Result<std::net::TcpListener> {
     let listener = std::net::TcpListener::bind((flags.admin_host.as_str(), flags.admin_port))?;
     listener.set_nonblocking(true)?;
     Ok(listener)
+}
+
+/// Sends a write that is not the engine's, within a deadline, and counts it like the engine's.
+async fn write<T>(
+    metrics: &Metrics,
+    (kind, verb): (&'static str, &'static str),
+    request: impl Future<Output = kube::Result<T>>,
+) -> kube::Result<()> {
+    let late = |elapsed| Err(kube::Error::Service(Box::new(elapsed)));
+    let answer = tokio::time::timeout(WRITE_DEADLINE, request).await.unwrap_or_else(late);
+    let result = match &answer {
+        Ok(_) => "ok",
+        Err(kube::Error::Api(status)) if status.code == 409 => "conflict",
+        Err(kube::Error::Api(_)) => "refused",
+        Err(_) => "unavailable",
+    };
+    metrics.count_write(kind, verb, result);
+    answer.map(drop)
 }
 
 impl Process {

@@ -11,13 +11,12 @@ use k8s_openapi::api::core::v1::Endpoints;
 use kube::Api;
 use kube::api::PostParams;
 use tokio::sync::watch;
-use tokio::time::{sleep, timeout};
+use tokio::time::sleep;
 
-use super::Process;
+use super::{Process, write};
 use crate::lease::Leadership;
 
 const RETRY: Duration = Duration::from_secs(3);
-const DEADLINE: Duration = Duration::from_secs(35);
 
 pub async fn keep(
     process: &Process,
@@ -35,13 +34,15 @@ pub async fn keep(
         let wanted =
             probe_endpoints(target, &gateway.borrow_and_update(), &key, port, stored.as_ref());
         if let Some(wanted) = wanted.as_ref().filter(|_| leadership.holds()) {
-            let write = async {
-                match stored {
-                    None => api.create(&PostParams::default(), wanted).await,
-                    Some(_) => api.replace(name, &PostParams::default(), wanted).await,
+            let (metrics, params) = (&process.metrics, PostParams::default());
+            let written = match stored {
+                None => write(metrics, ("Endpoints", "create"), api.create(&params, wanted)).await,
+                Some(_) => {
+                    write(metrics, ("Endpoints", "update"), api.replace(name, &params, wanted))
+                        .await
                 }
             };
-            if let Ok(Err(error)) = timeout(DEADLINE, write).await {
+            if let Err(error) = written {
                 let cause = farside_runtime::describe(&error);
                 tracing::warn!(%key, cause, "the probe's Endpoints were not written; retrying");
             }

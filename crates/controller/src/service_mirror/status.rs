@@ -21,6 +21,7 @@ use super::Process;
 use super::federation::Federation;
 use crate::engine::Engine;
 use crate::lease::Leadership;
+use crate::metrics::Metrics;
 
 /// The status has an entry for each Service, so a first sync must not rewrite it at every step.
 const PAUSE_WHILE_WORKING: Duration = Duration::from_secs(20);
@@ -90,7 +91,7 @@ impl<'a> Reporter<'a> {
         }
         self.announce(&link.status, &status);
         let api = Api::namespaced(self.process.client.clone(), &self.process.flags.namespace);
-        self.writing.spawn(write(api, link.name_any(), status));
+        self.writing.spawn(write(api, self.process.metrics.clone(), link.name_any(), status));
     }
 
     /// Logs each new failure. As Linkerd does, it also puts an Event on the remote Service.
@@ -118,9 +119,10 @@ impl<'a> Reporter<'a> {
     }
 }
 
-async fn write(links: Api<Link>, name: String, status: LinkStatus) {
+async fn write(links: Api<Link>, metrics: Metrics, name: String, status: LinkStatus) {
     let (params, patch) = (PatchParams::default(), Patch::Merge(json!({"status": status})));
-    if let Ok(Err(error)) = timeout(DEADLINE, links.patch_status(&name, &params, &patch)).await {
+    let request = links.patch_status(&name, &params, &patch);
+    if let Err(error) = super::write(&metrics, ("Link", "update"), request).await {
         let cause = farside_runtime::describe(&error);
         tracing::warn!(cause, "the Link's status was not written; retrying");
         sleep(RETRY).await;

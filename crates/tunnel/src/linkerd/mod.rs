@@ -92,7 +92,7 @@ impl Client {
                 let message = format!(
                     "Linkerd's gateway hung up on {header}: it has no ready pod, the pod refuses \
                      that port, a policy denies us, or the link's clusterDomain is wrong; the log \
-                     of its linkerd-proxy says which"
+                     of its linkerd-proxy says which, at the level debug"
                 );
                 Refusal::new(Reason::PodUnreachable, message)
             })),

@@ -10,16 +10,18 @@ use kube::api::{DeleteParams, PostParams, Preconditions};
 use kube::{Api, Client, ResourceExt};
 
 use crate::lease::Leadership;
-use crate::service_mirror::Process;
+use crate::metrics::Metrics;
+use crate::service_mirror::{Process, write};
 
-/// Above the 30 s that a webhook may take.
-const DEADLINE: Duration = Duration::from_secs(35);
+/// For a job's reads and writes together.
+const DEADLINE: Duration = Duration::from_secs(60);
 const ATTEMPTS: usize = 4;
 
 #[derive(Clone)]
 pub struct Writer {
     client: Client,
     leadership: Leadership,
+    metrics: Metrics,
     creates_namespaces: bool,
 }
 
@@ -38,6 +40,7 @@ impl Writer {
         Self {
             client: process.client.clone(),
             leadership: leadership.clone(),
+            metrics: process.metrics.clone(),
             creates_namespaces: process.flags.create_namespaces,
         }
     }
@@ -75,20 +78,25 @@ impl Writer {
         &self,
         services: &Api<Service>,
         name: &str,
-        write: Write,
+        wanted: Write,
     ) -> Result<kube::Result<()>, Problem> {
         if !self.leadership.holds() {
             return Err(failed("this replica no longer leads"));
         }
-        let params = PostParams::default();
-        Ok(match write {
-            Write::Create(service) => services.create(&params, &service).await.map(drop),
-            Write::Update(service) => services.replace(name, &params, &service).await.map(drop),
+        let (metrics, params) = (&self.metrics, PostParams::default());
+        Ok(match wanted {
+            Write::Create(service) => {
+                write(metrics, ("Service", "create"), services.create(&params, &service)).await
+            }
+            Write::Update(service) => {
+                write(metrics, ("Service", "update"), services.replace(name, &params, &service))
+                    .await
+            }
             Write::Delete(service) => {
                 let (uid, resource_version) = (service.uid(), service.resource_version());
                 let params =
                     DeleteParams::default().preconditions(Preconditions { uid, resource_version });
-                services.delete(name, &params).await.map(drop)
+                write(metrics, ("Service", "delete"), services.delete(name, &params)).await
             }
         })
     }
