@@ -8,8 +8,6 @@ use serde_json::Value;
 use crate::{Cmd, eventually, farside_binary, items, text, uninterrupted, workspace};
 
 const PODS: [&str; 3] = ["nginx-set-0", "nginx-set-1", "nginx-set-2"];
-const WEST_MANIFEST: &str = "examples/walkthrough/west.yaml";
-const EAST_MANIFEST: &str = "examples/walkthrough/east.yaml";
 /// Annotates farside's namespace where the walkthrough installed it, and so may remove it.
 const MARK: &str = "farside.dev/walkthrough";
 
@@ -41,7 +39,7 @@ impl Walkthrough<'_> {
                 "farside is already installed in {context}, and the demo would replace it; \
                  follow docs/walkthrough.md by hand there"
             );
-            let taken = find(&["-f", manifest, "-o", "name"])?;
+            let taken = find(&["-f", &manifest, "-o", "name"])?;
             ensure!(
                 taken.is_empty(),
                 "{context} already has {}, which the demo would replace",
@@ -55,7 +53,7 @@ impl Walkthrough<'_> {
         let Self { east, west, .. } = *self;
         heading("Start a StatefulSet in west and a client in east");
         for (context, manifest) in self.manifests() {
-            show(self.kubectl(context, &["apply", "-f", manifest]))?;
+            show(self.kubectl(context, &["apply", "-f", &manifest]))?;
         }
 
         heading("Install farside in both clusters");
@@ -94,7 +92,7 @@ impl Walkthrough<'_> {
     pub fn clean_up(&self) -> Result<()> {
         heading("Clean up");
         let outcomes = self.manifests().map(|(context, manifest)| {
-            let delete = self.kubectl(context, &["delete", "--ignore-not-found", "-f", manifest]);
+            let delete = self.kubectl(context, &["delete", "--ignore-not-found", "-f", &manifest]);
             let uninstall = self.farside(&["uninstall", "--context", context, "--force"]);
             run_shown(delete).and(run_shown(uninstall))
         });
@@ -125,8 +123,9 @@ impl Walkthrough<'_> {
         Ok(())
     }
 
-    fn manifests(&self) -> [(&str, &'static str); 2] {
-        [(self.west, WEST_MANIFEST), (self.east, EAST_MANIFEST)]
+    fn manifests(&self) -> [(&str, String); 2] {
+        let path = |name| format!("{}/examples/walkthrough/{name}.yaml", workspace().display());
+        [(self.west, path("west")), (self.east, path("east"))]
     }
 
     fn get(&self, context: &str, object: &str) -> Result<Value> {
@@ -134,11 +133,6 @@ impl Walkthrough<'_> {
     }
 
     fn kubectl(&self, context: &str, args: &[&str]) -> Cmd {
-        // Not a change of directory, since the caller's KUBECONFIG may be relative.
-        let args = args.iter().map(|arg| match *arg {
-            WEST_MANIFEST | EAST_MANIFEST => workspace().join(arg).into_os_string(),
-            other => other.into(),
-        });
         self.command("kubectl".as_ref()).args(["--context", context]).args(args)
     }
 
