@@ -6,13 +6,13 @@ use anyhow::{Result, ensure};
 use farside_e2e::{EAST, Value, json, text};
 
 use super::api::{Api, for_each};
-use super::{NAMESPACES, OBJECTS_PER_SERVICE, name, namespace};
+use super::{NAMESPACES, name, namespace};
 
 /// The objects of the first Service's mirror, as JSON, with their kinds.
 pub struct Template(Vec<(&'static str, String)>);
 
 impl Template {
-    pub async fn read(api: &Api) -> Result<Self> {
+    pub async fn read(api: &Api, count: usize) -> Result<Self> {
         let mut objects = Vec::new();
         for kind in ["services", "endpointslices", "endpoints"] {
             for mut object in api.list(&namespace(0), kind).await? {
@@ -30,23 +30,21 @@ impl Template {
                 objects.push((kind, object.to_string()));
             }
         }
-        ensure!(
-            objects.len() == OBJECTS_PER_SERVICE,
-            "farside made {} objects for one Service",
-            objects.len()
-        );
+        ensure!(objects.len() == count, "farside made {} objects for one Service", objects.len());
         Ok(Self(objects))
     }
 
     /// Creates the mirrors of this many Services, and deletes them again off the clock.
     pub async fn create(&self, api: &Api, services: usize, concurrency: usize) -> Result<Duration> {
-        let link = EAST.get("clusterlink/west")?["metadata"]["uid"].clone();
+        // Linkerd's objects have no owners, and there is no such link then.
+        let link = EAST.get("clusterlink/west").unwrap_or_default()["metadata"]["uid"].clone();
         let started = Instant::now();
         for_each(services, concurrency, async |service| {
             let mut owners = json!({"west": link});
             for (kind, mut object) in self.objects(service)? {
-                let owner = &mut object["metadata"]["ownerReferences"][0];
-                owner["uid"] = owners[text(owner, "/name")?].clone();
+                if let Some(owner) = object.pointer_mut("/metadata/ownerReferences/0") {
+                    owner["uid"] = owners[text(owner, "/name")?].clone();
+                }
                 let made = api.create(&namespace(service), kind, &object).await?;
                 if kind == "services" {
                     owners[text(&made, "/metadata/name")?] = made["metadata"]["uid"].clone();

@@ -163,7 +163,7 @@ fn address_of(pod: &str) -> Result<String> {
     text(&EAST.system().get(&format!("pod/{pod}"))?, "/status/podIP")
 }
 
-async fn until(done: impl Fn() -> Result<bool>) -> Result<()> {
+pub async fn until(done: impl Fn() -> Result<bool>) -> Result<()> {
     let started = Instant::now();
     while !done()? {
         ensure!(started.elapsed() < PATIENCE, "farside did not get there in {PATIENCE:?}");

@@ -3,12 +3,13 @@
 mod api;
 mod bare;
 mod east;
+mod linkerd;
 mod west;
 
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
-use farside_e2e::{CLUSTERS, EAST, Lab, WEST, each, exclusive};
+use farside_e2e::{CLUSTERS, EAST, Lab, WEST, each, exclusive, exclusive_clusters};
 
 use self::api::Api;
 use self::east::East;
@@ -30,12 +31,21 @@ pub struct Args {
     /// How many pods to add, one at a time
     #[arg(long, default_value_t = 100, value_parser = clap::value_parser!(u16).range(1..=100))]
     samples: u16,
+    /// Measure `farside service-mirror`, which writes Linkerd's objects
+    #[arg(long)]
+    linkerd: bool,
 }
 
 pub fn run(args: &Args) -> Result<()> {
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    if args.linkerd {
+        return exclusive_clusters(|lab| {
+            let extension = linkerd::prepare(lab)?;
+            runtime.block_on(linkerd::measure(extension, args.services.into(), args.samples.into()))
+        });
+    }
     exclusive(|lab| {
         prepare(lab)?;
-        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
         runtime.block_on(measure(args.services.into(), args.samples.into()))
     })
 }
@@ -73,7 +83,7 @@ async fn measure(services: usize, samples: usize) -> Result<()> {
 
     eprintln!("farside: first sync of {SMALL} Services");
     let small = east.first_sync(SMALL, async {}).await?;
-    let template = bare::Template::read(&api).await?;
+    let template = bare::Template::read(&api, OBJECTS_PER_SERVICE).await?;
     east.clear().await?;
 
     eprintln!("farside: first sync of {services} Services");

@@ -17,11 +17,17 @@ pub const SIZE_LABEL: &str = "size";
 pub struct West {
     api: Api,
     added: HashMap<usize, usize>,
+    /// Whether east's roots have v1 Endpoints and no slices.
+    endpoints_roots: bool,
 }
 
 impl West {
     pub fn new(api: Api) -> Self {
-        Self { api, added: HashMap::new() }
+        Self { api, added: HashMap::new(), endpoints_roots: false }
+    }
+
+    pub fn with_endpoints_roots(api: Api) -> Self {
+        Self { endpoints_roots: true, ..Self::new(api) }
     }
 
     pub async fn create(&self, services: usize) -> Result<()> {
@@ -53,10 +59,16 @@ impl West {
         let hostname = format!("{}-{pods}", name(service));
         *pods += 1;
         let patch = json!({"endpoints": endpoints(service, *pods)});
-        let root = format!("kubernetes.io/service-name={}-west", name(service));
-        let states = east.watch(&namespace(service), "endpointslices", &root).await?;
-        let lists_it =
-            |slice: &Value| items(slice, "/endpoints").iter().any(|e| e["hostname"] == hostname);
+        let (kind, labels, list) = match self.endpoints_roots {
+            false => (
+                "endpointslices",
+                format!("kubernetes.io/service-name={}-west", name(service)),
+                "/endpoints",
+            ),
+            true => ("endpoints", format!("app={}", name(service)), "/subsets/0/addresses"),
+        };
+        let states = east.watch(&namespace(service), kind, &labels).await?;
+        let lists_it = |root: &Value| items(root, list).iter().any(|e| e["hostname"] == hostname);
         let mut listed = pin!(states.filter(|slice| std::future::ready(lists_it(slice))));
         let started = Instant::now();
         self.api.patch(&namespace(service), "endpointslices", &name(service), patch).await?;
