@@ -6,6 +6,7 @@
 
 mod apply;
 mod passes;
+mod progress;
 mod queue;
 mod setbacks;
 mod summary;
@@ -15,15 +16,16 @@ use std::collections::{BTreeSet, HashMap, VecDeque};
 use std::sync::Arc;
 use std::time::Duration;
 
-use farside_model::report::{OriginalNameReport, ServedRoutes};
+use farside_model::report::ServedRoutes;
 use farside_model::{CatalogEvent, ClusterLinkSpec, ClusterName, Problem};
-use farside_plan::{Dialect, Finding, Kind, Object, Seen, Source, Unit, Verb, World, Write};
+use farside_plan::{Dialect, Kind, Object, Seen, Unit, Verb, World, Write};
 use farside_runtime::watch::Change;
 use jiff::Timestamp;
 use tokio::time::{Instant, sleep_until};
 
 use self::apply::{Applier, Outcome};
 use self::passes::{Applied, Pass, Passes};
+use self::progress::Progress;
 use self::queue::{Priority, Queue};
 use self::setbacks::Setbacks;
 pub use self::summary::Summary;
@@ -64,37 +66,6 @@ enum Stage {
     /// No slice lists a new gateway while the stored table might still mislead it.
     RepairingRoutes,
     Running,
-}
-
-#[derive(Debug, Default)]
-struct Progress {
-    in_survey: bool,
-    /// Queued, or waiting for a route or for the API server.
-    pending: bool,
-    busy: bool,
-    /// Something changed while it was busy.
-    again: Option<Priority>,
-    /// It may not list the current gateways yet.
-    relisting: bool,
-    changed_at: Option<Instant>,
-    alarm: Option<Instant>,
-    setbacks: Setbacks,
-    findings: Vec<Finding>,
-    sharing: Vec<(Source, OriginalNameReport)>,
-}
-
-impl Progress {
-    fn is_working(&self) -> bool {
-        self.in_survey || self.pending || self.busy
-    }
-
-    fn is_blank(&self) -> bool {
-        !self.is_working()
-            && self.alarm.is_none()
-            && self.setbacks.is_empty()
-            && self.findings.is_empty()
-            && self.sharing.is_empty()
-    }
 }
 
 impl Engine {

@@ -1,0 +1,39 @@
+//! How far one unit has come.
+
+use farside_model::report::OriginalNameReport;
+use farside_plan::{Finding, Source};
+use tokio::time::Instant;
+
+use super::queue::Priority;
+use super::setbacks::Setbacks;
+
+#[derive(Debug, Default)]
+pub struct Progress {
+    pub in_survey: bool,
+    /// Queued, or waiting for a route or for the API server.
+    pub pending: bool,
+    pub busy: bool,
+    /// Something changed while it was busy.
+    pub again: Option<Priority>,
+    /// It may not list the current gateways yet.
+    pub relisting: bool,
+    pub changed_at: Option<Instant>,
+    pub alarm: Option<Instant>,
+    pub setbacks: Setbacks,
+    pub findings: Vec<Finding>,
+    pub sharing: Vec<(Source, OriginalNameReport)>,
+}
+
+impl Progress {
+    pub fn is_working(&self) -> bool {
+        self.in_survey || self.pending || self.busy
+    }
+
+    pub fn is_blank(&self) -> bool {
+        !self.is_working()
+            && self.alarm.is_none()
+            && self.setbacks.is_empty()
+            && self.findings.is_empty()
+            && self.sharing.is_empty()
+    }
+}
