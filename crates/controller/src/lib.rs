@@ -55,8 +55,8 @@ pub struct Options {
 }
 
 /// Runs until SIGTERM.
-pub fn run(options: Options) -> anyhow::Result<()> {
-    block_on(serve(options))
+pub fn run(options: Options, cluster: Option<kube::Config>) -> anyhow::Result<()> {
+    block_on(serve(options, cluster))
 }
 
 /// Planning has the calling thread, and requests and parsing one more.
@@ -68,10 +68,10 @@ fn block_on(work: impl Future<Output = anyhow::Result<()>>) -> anyhow::Result<()
     result
 }
 
-async fn serve(options: Options) -> anyhow::Result<()> {
+async fn serve(options: Options, cluster: Option<kube::Config>) -> anyhow::Result<()> {
     let stop = farside_runtime::termination()?;
     let client =
-        farside_runtime::client().await.context("cannot configure access to the cluster")?;
+        farside_runtime::client(cluster).await.context("cannot configure access to the cluster")?;
     let mut registry = Registry::default();
     let metrics = Metrics::register(&mut registry);
     let expiry = identity::Expiry::register(&mut registry);

@@ -67,6 +67,15 @@ impl ClusterArgs {
         bail!("cannot reach context {context:?} at {}: {cause}", url.trim_end_matches('/'))
     }
 
+    /// The cluster that the flags name, if any is given. It need not be up.
+    pub async fn chosen(&self) -> anyhow::Result<Option<kube::Config>> {
+        if self.context.is_none() && self.kubeconfig.is_none() {
+            return Ok(None);
+        }
+        let found = kubeconfig::resolve(self.kubeconfig.as_deref(), self.context.as_deref());
+        Ok(Some(found.await?.1))
+    }
+
     /// Another context of the same kubeconfig.
     pub fn with_context(&self, context: &str) -> Self {
         Self { context: Some(context.to_owned()), kubeconfig: self.kubeconfig.clone() }

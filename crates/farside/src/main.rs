@@ -39,8 +39,10 @@ fn run() -> anyhow::Result<()> {
         Command::Unlink(command) => block_on(command.run(&cluster)),
         Command::Allow(command) => block_on(command.run(&cluster)),
         Command::Revoke(command) => block_on(command.run(&cluster)),
-        Command::Gateway(options) => farside_gateway::run(options),
-        Command::Controller(options) => farside_controller::run(options),
+        Command::Gateway(options) => farside_gateway::run(options, block_on(cluster.chosen())?),
+        Command::Controller(options) => {
+            farside_controller::run(options, block_on(cluster.chosen())?)
+        }
         Command::ServiceMirror => anyhow::bail!("put service-mirror first, before any flag"),
         Command::Inspect(command) => block_on(command.run(&cluster)),
         Command::Completions { shell } => cli::print_completions(shell),
@@ -48,7 +50,7 @@ fn run() -> anyhow::Result<()> {
 }
 
 /// Runs a command that talks to clusters.
-fn block_on(command: impl Future<Output = anyhow::Result<()>>) -> anyhow::Result<()> {
+fn block_on<T>(command: impl Future<Output = anyhow::Result<T>>) -> anyhow::Result<T> {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     let result = runtime.block_on(command);
     // A name lookup that hangs must not keep the process from ending.

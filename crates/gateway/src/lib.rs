@@ -22,16 +22,17 @@ pub use gateway::Gateway;
 pub use options::Options;
 
 /// Serves until SIGTERM, and then drains.
-pub fn run(options: Options) -> anyhow::Result<()> {
+pub fn run(options: Options, cluster: Option<kube::Config>) -> anyhow::Result<()> {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-    let served = runtime.block_on(serve(&options));
+    let served = runtime.block_on(serve(&options, cluster));
     runtime.shutdown_background();
     served
 }
 
-async fn serve(options: &Options) -> anyhow::Result<()> {
+async fn serve(options: &Options, cluster: Option<kube::Config>) -> anyhow::Result<()> {
     let termination = farside_runtime::termination()?;
-    let client = farside_runtime::client().await.context("no Kubernetes API server is known")?;
+    let client =
+        farside_runtime::client(cluster).await.context("no Kubernetes API server is known")?;
     let admin_port = farside_runtime::admin::listen(options.admin_port, 128)
         .with_context(|| format!("cannot listen on the admin port {}", options.admin_port))?;
     let gateway = Gateway::start(options)?;

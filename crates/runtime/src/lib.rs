@@ -8,11 +8,14 @@ use tokio::signal::unix::{SignalKind, signal};
 
 pub const VERSION: &str = env!("CARGO_PKG_VERSION");
 
-/// A client for the cluster that this process runs in, or that its kubeconfig names.
+/// A client for the `chosen` cluster, else the one that this process runs in or its kubeconfig names.
 ///
 /// It does not retry by itself: kube's own retries would hide an outage for minutes.
-pub async fn client() -> kube::Result<kube::Client> {
-    let mut config = kube::Config::infer().await.map_err(kube::Error::InferConfig)?;
+pub async fn client(chosen: Option<kube::Config>) -> kube::Result<kube::Client> {
+    let mut config = match chosen {
+        Some(config) => config,
+        None => kube::Config::infer().await.map_err(kube::Error::InferConfig)?,
+    };
     config.default_retry = false;
     config.connect_timeout = Some(std::time::Duration::from_secs(5));
     config.try_into()

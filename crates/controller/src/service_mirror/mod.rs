@@ -90,7 +90,7 @@ async fn serve(flags: Flags) -> anyhow::Result<()> {
 }
 
 async fn client(flags: &Flags) -> anyhow::Result<kube::Client> {
-    let Some(path) = &flags.kubeconfig else { return Ok(farside_runtime::client().await?) };
+    let Some(path) = &flags.kubeconfig else { return Ok(farside_runtime::client(None).await?) };
     // A parser's error may quote the token.
     let file = Kubeconfig::read_from(path).ok();
     let file = file.with_context(|| format!("{path} cannot be read as a kubeconfig"))?;

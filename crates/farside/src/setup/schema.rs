@@ -39,7 +39,9 @@ fn expectation(schema: &Value, value: &Value) -> anyhow::Result<Option<String>> 
     let kinds = schema["type"].as_array().map_or(std::slice::from_ref(&schema["type"]), |k| k);
     let kinds: Vec<&str> = kinds.iter().filter_map(Value::as_str).collect();
     if !kinds.is_empty() && !kinds.iter().any(|kind| has_type(value, kind)) {
-        return Ok(Some(format!("be of type {}", kinds.join(" or "))));
+        let lacks_quotes = kinds == ["string"] && (value.is_boolean() || value.is_number());
+        let hint = if lacks_quotes { " (put it in quotes)" } else { "" };
+        return Ok(Some(format!("be of type {}{hint}", kinds.join(" or "))));
     }
     if let Some(allowed) = schema["enum"].as_array().filter(|allowed| !allowed.contains(value)) {
         let allowed: Vec<String> = allowed.iter().map(Value::to_string).collect();
@@ -109,6 +111,7 @@ mod tests {
         check(&schema, &good, "spec").unwrap();
         for (field, value, expected) in [
             ("headless", json!("no"), "spec.headless must be of type boolean, but is \"no\""),
+            ("mirrorLabels", json!({"a": true}), "spec.mirrorLabels.a must be of type string (put"),
             ("clients", json!("All"), "spec.clients must be one of \"Any\", \"SameNamespace\""),
             ("gatewayAddresses", json!([]), "spec.gatewayAddresses must be at least 1 items"),
             ("gatewayAddresses", json!(["a:1", "b"]), "spec.gatewayAddresses[1] must match"),

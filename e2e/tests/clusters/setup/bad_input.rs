@@ -33,6 +33,8 @@ fn bad_flags_are_named_before_any_cluster_is_asked() -> Result<()> {
         ("link --namespaces=db", "belong to the grant"),
         ("allow --services=mongo", "write it as namespace/name"),
         ("unlink ../west", "is not a valid cluster name"),
+        ("controller --cluster-name=a --pod-name=b --context=c", "has no context \"c\""),
+        ("gateway --cluster-name=a --pod-name=b --kubeconfig=/none", "the kubeconfig /none"),
         ("check --log-level=loud", "is not a log level"),
     ] {
         let command = farside(&[]).args(line.split(' ')).env("KUBECONFIG", "/nonexistent");

@@ -177,8 +177,9 @@ impl Tracer<'_> {
                 Problem::new(
                     "NoSuchService",
                     format!("{absent}, and no peer offers one"),
-                    "in the peer, label it farside.dev/exported=true and see that the grant covers \
-                 its namespace; `farside mirrors` lists what is offered",
+                    "give the importing cluster as --context; in the peer, label the Service \
+                     farside.dev/exported=true and see that the grant covers its namespace; \
+                     `farside mirrors` lists what is offered",
                 )
             },
         )

@@ -35,7 +35,8 @@ pub struct SettingArgs {
     /// A file of the Helm chart's values, or - for standard input; it replaces earlier settings
     #[arg(short = 'f', long, value_name = "FILE", value_hint = ValueHint::FilePath)]
     values: Vec<PathBuf>,
-    /// One of the chart's values, such as gateway.drainSeconds=120; the value is YAML
+    /// One of the chart's values, such as gateway.drainSeconds=120; repeat the flag for more. A
+    /// value in quotes, brackets or braces is YAML
     #[arg(long, value_name = "KEY=VALUE", value_parser = assignment)]
     set: Vec<Value>,
     /// Forget the settings of the earlier install, but for the cluster's name and domain
@@ -112,6 +113,9 @@ fn service_type(text: &str) -> Parsed<&'static str> {
 
 fn assignment(text: &str) -> Parsed<Value> {
     let (path, value) = text.split_once('=').ok_or("write it as KEY=VALUE")?;
+    if path.contains('[') {
+        return Err("set a list whole, as in 'imagePullSecrets=[{name: registry}]'".into());
+    }
     let value = match (value, yaml::parse(value)) {
         ("null", _) => Value::Null,
         (_, Ok(documents)) if value.starts_with(['[', '{', '"', '\'']) => {
@@ -155,6 +159,8 @@ mod tests {
         ] {
             assert_eq!(assignment(text).unwrap(), expected, "{text}");
         }
-        assert!(assignment("a").is_err() && assignment("a=[b").is_err());
+        for wrong in ["a", "a=[b", "a[0]=b"] {
+            assert!(assignment(wrong).is_err(), "{wrong}");
+        }
     }
 }

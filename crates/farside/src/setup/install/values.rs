@@ -85,6 +85,9 @@ pub struct Workload {
     #[schemars(range(min = 1, max = 100))]
     pub replicas: u32,
     #[serde(default)]
+    #[schemars(extend("additionalProperties" = false, "properties" = {
+        "requests": {"type": "object"}, "limits": {"type": "object"}, "claims": {"type": "array"},
+    }))]
     pub resources: Fragment,
     #[serde(default)]
     pub node_selector: Strings,
@@ -294,6 +297,10 @@ mod tests {
     fn mistakes_are_named_by_their_key() {
         for (chosen, expected) in [
             (json!({"gateway": {"replica": 3}}), "gateway.replica is unknown"),
+            (
+                json!({"gateway": {"resources": {"limit": {}}}}),
+                "gateway.resources.limit is unknown",
+            ),
             (json!({"gateway": {"replicas": 0}}), "gateway.replicas must be at least 1"),
             (json!({"gateway": {"bufferBudget": "8Mi"}}), "gateway.bufferBudget must match"),
             (json!({"gateway": {"bufferBudget": "1Gi"}}), "gateway.resources.limits.memory must"),
