@@ -30,7 +30,9 @@ pub(crate) async fn run(gateway: &Gateway, progress: &Progress, drain: Duration)
     // Route ports stay open: a straggler is better served for a while than refused.
     tracing::info!(seconds = drain.as_secs(), "draining");
     progress.draining.store(true, Relaxed);
+    let started = Instant::now();
     let (_, ()) = tokio::join!(timeout(drain, no_clients(gateway)), gateway.server.drain(drain));
+    let _ = timeout(drain.saturating_sub(started.elapsed()), gateway.outbound.links.finish()).await;
     let (_, reset) = gateway.meters.totals(Direction::Outbound);
     gateway.outbound.links.close();
     let _ = timeout(RESET_TIME, no_clients(gateway)).await;

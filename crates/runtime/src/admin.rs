@@ -1,5 +1,6 @@
 //! The admin port: health, metrics and reports over HTTP/1.
 
+use std::collections::VecDeque;
 use std::convert::Infallible;
 use std::io;
 use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
@@ -14,8 +15,9 @@ use prometheus_client::registry::Registry;
 use socket2::{Domain, Socket, Type};
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::TcpListener;
-use tokio::sync::Semaphore;
+use tokio::task::AbortHandle;
 
+/// One more displaces the oldest, so that silent callers cannot keep the kubelet's probes out.
 const MAX_CONNECTIONS: usize = 64;
 /// Covers one request and its answer: connections are not kept alive.
 const CONNECTION_DEADLINE: Duration = Duration::from_secs(20);
@@ -94,14 +96,17 @@ where
 {
     let listener = TcpListener::from_std(listener)?;
     let pages = Arc::new(pages);
-    let slots = Arc::new(Semaphore::new(MAX_CONNECTIONS));
+    let mut open: VecDeque<AbortHandle> = VecDeque::new();
     loop {
         let Ok((socket, caller)) = listener.accept().await else {
             // Out of descriptors, most likely; accepting again at once would spin.
             tokio::time::sleep(Duration::from_millis(100)).await;
             continue;
         };
-        let Ok(slot) = Arc::clone(&slots).try_acquire_owned() else { continue };
+        open.retain(|task| !task.is_finished());
+        if open.len() >= MAX_CONNECTIONS {
+            open.pop_front().inspect(AbortHandle::abort);
+        }
         let pages = Arc::clone(&pages);
         let service = hyper::service::service_fn(move |request: http::Request<_>| {
             let uri = request.uri();
@@ -123,13 +128,13 @@ where
                     .body(Full::new(Bytes::from(page.body)))
             }
         });
-        tokio::spawn(async move {
+        let task = tokio::spawn(async move {
             let connection = hyper::server::conn::http1::Builder::new()
                 .keep_alive(false)
                 .serve_connection(TokioIo::new(socket), service);
             let _ = tokio::time::timeout(CONNECTION_DEADLINE, connection).await;
-            drop(slot);
         });
+        open.push_back(task.abort_handle());
     }
 }
 
@@ -159,4 +164,24 @@ pub async fn fetch(
         Ok(body)
     };
     tokio::join!(exchange, connection).0
+}
+
+#[cfg(test)]
+mod tests {
+    use tokio::net::TcpStream;
+
+    use super::*;
+
+    #[tokio::test]
+    async fn silent_callers_do_not_keep_a_probe_out() {
+        let listener = listen(0, 256).unwrap();
+        let address = (Ipv4Addr::LOCALHOST, listener.local_addr().unwrap().port());
+        tokio::spawn(serve(listener, async |_| Page::text(200, "live")));
+        let mut silent = Vec::new();
+        for _ in 0..2 * MAX_CONNECTIONS {
+            silent.push(TcpStream::connect(address).await.unwrap());
+        }
+        let probe = TcpStream::connect(address).await.unwrap();
+        assert_eq!(fetch(probe, "pod", "/live").await.unwrap(), "live");
+    }
 }

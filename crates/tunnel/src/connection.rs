@@ -132,9 +132,20 @@ impl Connection {
         }
     }
 
-    /// Whether a socket that is not being read has been reset or has timed out.
-    pub fn has_failed(&self) -> bool {
-        matches!(&self.local, Local::Tcp(socket) if !matches!(socket.take_error(), Ok(None)))
+    /// Takes the error of a socket that is not being read, and has been reset or has timed out.
+    pub fn take_failure(&self) -> Option<io::Error> {
+        let Local::Tcp(socket) = &self.local else { return None };
+        socket.take_error().unwrap_or_else(Some)
+    }
+
+    /// Whether a reset would cost the other end none of what was written.
+    pub fn is_flushed(&self) -> bool {
+        !matches!(&self.local, Local::Tcp(socket) if linux::unacknowledged(socket) > 0)
+    }
+
+    pub fn has_unread(&self) -> bool {
+        let Local::Tcp(socket) = &self.local else { return false };
+        rustix::io::ioctl_fionread(socket).is_ok_and(|bytes| bytes > 0)
     }
 
     /// Reads without waiting for the reactor to say that there is something.
@@ -184,7 +195,7 @@ impl Connection {
         }
     }
 
-    /// Closes our sending half. A failure shows in the next read or [`Self::has_failed`].
+    /// Closes our sending half. A failure shows in the next read or [`Self::take_failure`].
     pub fn shut_down(&mut self, cx: &mut Context<'_>) {
         let _ = match &mut self.local {
             Local::Tcp(socket) => Pin::new(socket).poll_shutdown(cx),

@@ -40,3 +40,15 @@ pub fn retransmit_often(socket: &TcpStream, patience: Duration) {
         }
     }
 }
+
+/// The bytes, and the FIN, that the other end's kernel has yet to confirm.
+#[allow(unsafe_code, reason = "socket2 and rustix do not wrap SIOCOUTQ")]
+pub fn unacknowledged(socket: &TcpStream) -> libc::c_int {
+    let mut bytes: libc::c_int = 0;
+    // SAFETY: the descriptor is open, and this request writes one integer.
+    #[cfg(target_os = "linux")]
+    unsafe {
+        libc::ioctl(std::os::fd::AsRawFd::as_raw_fd(socket), libc::TIOCOUTQ, &raw mut bytes);
+    }
+    bytes
+}

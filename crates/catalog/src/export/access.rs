@@ -91,7 +91,9 @@ impl Export {
     }
 
     fn spread(&self, port: u16, turn: usize) -> Result<Vec<SocketAddr>, Denial> {
-        let declared = self.service.access.ports.iter().find(|p| p.port == port && !p.hidden);
+        let mut ports = self.service.access.ports.iter().enumerate();
+        let declared = ports.find(|(_, p)| p.port == port && !p.hidden);
+        let declared = declared.filter(|(index, _)| !self.is_hidden_on_pods(*index)).map(|(_, p)| p);
         let is_pod_port = declared.is_none()
             && (self.extra_ports.contains(&port)
                 || self.service.is_headless()
@@ -120,6 +122,13 @@ impl Export {
         Ok(tried
             .flat_map(|(pod, port)| pod.addresses.iter().map(move |ip| SocketAddr::new(*ip, port)))
             .collect())
+    }
+
+    /// A named target port can be hidden by the number that only the pods give it.
+    fn is_hidden_on_pods(&self, port_index: usize) -> bool {
+        let mut numbers =
+            self.backends.iter().filter_map(|pod| *pod.ports.get(port_index)?).peekable();
+        numbers.peek().is_some() && numbers.all(|number| self.service.access.hides_number(number))
     }
 
     fn serves(&self, backend: &Backend, pod_port: u16) -> bool {

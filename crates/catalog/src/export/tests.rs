@@ -190,7 +190,8 @@ fn a_hidden_port_is_reachable_by_no_name_or_number() {
             assert_eq!(pods(&entry), ["a true [8080]"], "{hidden}");
             assert_eq!(entry.extra_ports, [7000], "{hidden}");
             for closed in ["web:9090", "web:9091", "web/a:9090", "web/a:9091"] {
-                assert!(reach(&catalog, closed).is_err(), "{closed} with {hidden} hidden");
+                let denial = reach(&catalog, closed);
+                assert_eq!(denial, Err(Denial::PortNotExported), "{closed} with {hidden} hidden");
             }
             assert!(reach(&catalog, "web/a:8080").is_ok());
         }

@@ -87,6 +87,16 @@ impl Links {
         given.credentials = Some(credentials);
     }
 
+    /// Waits until the peers have passed on what they were sent.
+    pub async fn finish(&self) {
+        let links: Vec<_> = self.live.read().values().cloned().collect();
+        let clients = links.iter().filter_map(|link| match &link.dialer {
+            Dialer::Farside(client) => Some(client.finish()),
+            Dialer::Linkerd(_) | Dialer::Unusable(_) => None,
+        });
+        futures::future::join_all(clients).await;
+    }
+
     /// Resets every connection.
     pub fn close(&self) {
         *self.given.lock() = Given::default();

@@ -25,13 +25,15 @@ pub(crate) use self::object::PodObject;
 const NEW_POD_PATIENCE: Duration = Duration::from_secs(5);
 /// It reports that a pod has finished as soon as it has torn down its network.
 const LEAVING_POD_PATIENCE: Duration = Duration::from_millis(1500);
+/// After this, an address that was no pod's may be a new pod's, and is waited for again.
+const STRANGER_MEMORY: Duration = Duration::from_secs(30);
 const MAX_STRANGERS: usize = 8192;
 
 #[derive(Default)]
 pub(crate) struct Pods {
     table: RwLock<Table>,
-    /// Until when to wait for an address that is no pod's. For a node's, that has always passed.
-    strangers: Mutex<HashMap<IpAddr, Instant>>,
+    /// Until when to wait for an address that is no pod's. A node's is never waited for.
+    strangers: Mutex<HashMap<IpAddr, Option<Instant>>>,
     changed: Notify,
 }
 
@@ -64,7 +66,7 @@ impl Pods {
             Change::Listed(pod) | Change::Put(pod) => {
                 table.put(pod);
                 let mut strangers = self.strangers.lock();
-                strangers.extend(pod.node_addresses().map(|node| (node, Instant::now())));
+                strangers.extend(pod.node_addresses().map(|node| (node, None)));
                 pod.own_addresses().for_each(|address| _ = strangers.remove(&address));
             }
             Change::Deleted(pod) => {
@@ -101,10 +103,14 @@ impl Pods {
                 if strangers.len() >= MAX_STRANGERS {
                     strangers.clear();
                 }
-                match *strangers.entry(address).or_insert(now + NEW_POD_PATIENCE) {
-                    until if until > now => Lookup::Doubtful(until),
-                    _ => Lookup::Settled(None),
+                let Some(until) = strangers.entry(address).or_insert(Some(now + NEW_POD_PATIENCE))
+                else {
+                    return Lookup::Settled(None);
+                };
+                if *until + STRANGER_MEMORY <= now {
+                    *until = now + NEW_POD_PATIENCE;
                 }
+                if *until > now { Lookup::Doubtful(*until) } else { Lookup::Settled(None) }
             }
         }
     }

@@ -69,10 +69,12 @@ async fn a_call_from_a_new_pod_waits_for_the_watch() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn an_address_that_is_no_pods_is_waited_for_only_once() {
+async fn an_address_that_is_no_pods_is_waited_for_only_now_and_then() {
     let pods = Pods::default();
     assert_eq!(pods.settle(ADDRESS, doubt(&pods)).await, None);
     assert!(matches!(pods.look_up(ADDRESS), Lookup::Settled(None)));
+    tokio::time::advance(STRANGER_MEMORY).await;
+    assert!(doubt(&pods) > Instant::now());
 }
 
 #[tokio::test(start_paused = true)]

@@ -59,7 +59,7 @@ pub async fn keep(pool: Arc<Pool>, mut configs: watch::Receiver<ClientConfig>) {
         tunnels: JoinSet::new(),
         was_connected: None,
     };
-    loop {
+    while !pool.state().finishing {
         let next = keeper.review(Instant::now());
         tokio::select! {
             () = sleep_until(next) => {}
@@ -76,6 +76,10 @@ pub async fn keep(pool: Arc<Pool>, mut configs: watch::Receiver<ClientConfig>) {
             }
         }
     }
+    pool.state().usable().for_each(|member| member.handle.retire(draining()));
+    pool.close();
+    drop(keeper.dials);
+    while keeper.tunnels.join_next().await.is_some() {}
 }
 
 impl Keeper {

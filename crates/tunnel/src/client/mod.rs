@@ -80,6 +80,14 @@ impl Client {
         answer.await
     }
 
+    /// Takes no more connections, and returns once the peer has passed on all that it was sent. A
+    /// connection that has ended here may still have bytes on their way.
+    pub async fn finish(&self) {
+        self.pool.state().finishing = true;
+        self.pool.changed.notify_one();
+        self.config.closed().await;
+    }
+
     pub fn status(&self) -> Result<Connected, Refusal> {
         self.pool.status()
     }

@@ -32,6 +32,8 @@ pub struct State {
     /// While there is no tunnel, connections wait for one until this time.
     pub patience: Option<Instant>,
     pub waiting: Vec<Open>,
+    /// The keeper is to let the tunnels run out.
+    pub finishing: bool,
     closed: bool,
     turn: usize,
 }
@@ -50,6 +52,7 @@ impl Pool {
             problem: Refusal::new(Reason::Unreachable, "the peer's gateway has not answered yet"),
             patience: None,
             waiting: Vec::new(),
+            finishing: false,
             closed: false,
             turn: 0,
         };

@@ -75,9 +75,10 @@ impl Account {
         self.reserve(wanted.min(self.room_below(4) / 2))
     }
 
-    /// Whether large windows should make way for new streams.
-    pub fn is_crowded(&self) -> bool {
-        self.room_below(5) == 0
+    /// The most that a window with `reserved` may have: three times what it leaves free. Windows
+    /// that all keep to this end up equal, whichever came first.
+    pub fn fair_share(&self, reserved: usize) -> usize {
+        (reserved + self.room_below(4)) / 4 * 3
     }
 
     pub fn release(&self, bytes: usize) {

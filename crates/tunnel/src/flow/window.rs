@@ -1,7 +1,7 @@
 //! One stream's receive window.
 //!
 //! It quadruples while the reader takes a whole window within a few round trips, as then the window
-//! is what holds it back. It halves when the reader is far slower, or the budget is short.
+//! is what holds it back. It halves when the reader is far slower, and makes room for others.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -91,9 +91,7 @@ impl Window {
                 wanted = self.size / 2;
             }
         }
-        if self.account.is_crowded() {
-            wanted = self.size / 2;
-        }
+        wanted = wanted.min(self.account.fair_share(self.reserved));
         let path = (round_trip.as_micros() * BYTES_PER_MICROSECOND).min(LARGEST as u128) as usize;
         wanted.clamp(INITIAL_WINDOW, path.max(SHORT_PATH_CAP))
     }
@@ -166,6 +164,20 @@ mod tests {
         window.take_back(window.credit - INITIAL_WINDOW, 0).unwrap();
         window.rest();
         assert_eq!((window.size, window.account.reserved()), (INITIAL_WINDOW, 0));
+    }
+
+    #[test]
+    fn a_stream_that_comes_late_gets_as_much_as_the_early_ones() {
+        let budget = Budget::new(128 << 20);
+        let mut windows = Vec::new();
+        for _ in 0..5 {
+            windows.push(window(&budget));
+            for _ in 0..10 {
+                windows.iter_mut().for_each(|window| _ = settled(window, 50 * MS, 50 * MS));
+            }
+        }
+        let sizes: Vec<_> = windows.iter().map(|window| window.size >> 20).collect();
+        assert!(sizes.iter().all(|mebibytes| (5..=6).contains(mebibytes)), "{sizes:?}");
     }
 
     proptest! {

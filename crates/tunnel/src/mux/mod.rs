@@ -129,10 +129,9 @@ impl Mux {
         for (&id, stream) in &mut self.streams {
             let State::Connected(connection) = &mut stream.state else { continue };
             connection.settle();
-            let unread = stream.sent_end || stream.credit == 0;
             if connection.observer.is_withdrawn() {
                 ended.push((id, Ending::Withdrawn));
-            } else if unread && stream.idle_ticks > 0 && connection.has_failed() {
+            } else if stream.must_reset() {
                 ended.push((id, Ending::Reset));
             }
             stream.idle_ticks = stream.idle_ticks.saturating_add(1);

@@ -128,6 +128,12 @@ impl Mux {
                     self.hand_back(open, Refusal::decode(frame.payload));
                 }
             }
+            (Kind::Reset, _) if stream.received_end && !stream.broken => {
+                (stream.reset_is_due, stream.sent_end) = (true, true);
+                if matches!(stream.state, State::Dialing { .. }) || stream.must_reset() {
+                    self.remove(id, Ending::Reset);
+                }
+            }
             (Kind::Reset, _) => self.remove(id, Ending::Reset),
             (Kind::End, false) => {
                 stream.received_end = true;
@@ -185,7 +191,7 @@ impl Mux {
         }
         let delivered_all = stream.has_delivered_all();
         let State::Connected(connection) = &mut stream.state else { return };
-        if delivered_all && stream.sent_end {
+        if delivered_all && stream.sent_end && !stream.reset_is_due {
             self.remove(id, Ending::Closed);
         } else if delivered_all && !stream.shut_down {
             stream.shut_down = true;

@@ -57,6 +57,9 @@ impl Mux {
     fn read(&mut self, id: u32, outbox: &mut Outbox, limit: usize) {
         let Some(stream) = self.streams.get_mut(&id) else { return };
         stream.queued = false;
+        if stream.sent_end {
+            return;
+        }
         let limit = limit.min(match &stream.request {
             Some(request) if self.account.has_room_to_spare() => EARLY_DATA - request.early.len(),
             Some(_) => 0,

@@ -37,11 +37,15 @@ pub struct Stream {
     /// A write failed. What the socket still holds is sent on, and then a reset.
     pub broken: bool,
     pub sent_end: bool,
+    /// The socket was reset after its FIN, which has yet to be read.
+    failed_behind_end: bool,
 
     pub window: Window,
     pub backlog: Backlog,
     pub received_end: bool,
     pub shut_down: bool,
+    /// A RESET followed the END, and waits until the reader has all that came before it.
+    pub reset_is_due: bool,
 }
 
 pub enum State {
@@ -65,10 +69,12 @@ impl Stream {
             fresh: false,
             broken: false,
             sent_end: false,
+            failed_behind_end: false,
             window: Window::new(account.clone(), now),
             backlog: Backlog::new(account.clone()),
             received_end: false,
             shut_down: false,
+            reset_is_due: false,
         }
     }
 
@@ -105,6 +111,25 @@ impl Stream {
             self.idle_ticks = 0;
         }
         Ok(())
+    }
+
+    /// Whether it is time for a reset that no read will report.
+    ///
+    /// A minute after a program has closed its socket, its kernel answers our keepalives with a
+    /// reset. A slow reader must still get all that the program wrote.
+    pub fn must_reset(&mut self) -> bool {
+        let State::Connected(connection) = &self.state else { return false };
+        let is_unread = (self.sent_end || self.credit == 0) && self.idle_ticks > 0;
+        match is_unread.then(|| connection.take_failure()).flatten() {
+            Some(error) if error.kind() == io::ErrorKind::BrokenPipe => {
+                self.failed_behind_end = true;
+            }
+            Some(_) => return true,
+            None => {}
+        }
+        // Whoever writes to a closed socket is reset at once, as on a direct connection.
+        let is_over = || self.shut_down && connection.is_flushed() || connection.has_unread();
+        self.failed_behind_end && self.sent_end || self.reset_is_due && is_over()
     }
 
     pub fn has_delivered_all(&self) -> bool {

@@ -98,7 +98,8 @@ impl Handle {
     pub fn sleep(&self, task: &Waker, streams: usize) -> bool {
         let mut mailbox = self.mailbox.lock();
         self.streams.store(streams + mailbox.mail.opens.len(), Relaxed);
-        if !mailbox.news && mailbox.task.is_none() {
+        // A tunnel is greeted on one task, and then run on another.
+        if !mailbox.news && !mailbox.task.as_ref().is_some_and(|old| old.will_wake(task)) {
             mailbox.task = Some(task.clone());
         }
         !mailbox.news
@@ -124,5 +125,22 @@ impl Wake for StreamWaker {
 
     fn wake_by_ref(self: &Arc<Self>) {
         self.handle.post(|mailbox| mailbox.mail.woken.push(self.stream));
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn mail_wakes_the_task_that_slept_last() {
+        let (tunnel, listener) = (Handle::default(), Arc::<Handle>::default());
+        for task in [1, 2] {
+            assert!(tunnel.sleep(&listener.stream_waker(task), 0));
+        }
+        tunnel.abort();
+        let mut mail = Mail::default();
+        listener.collect(&mut mail);
+        assert_eq!(mail.woken, [2]);
     }
 }

@@ -1,7 +1,7 @@
 //! Bytes pass untouched, and a connection ends the way it was ended.
 
 use std::sync::Arc;
-use std::sync::atomic::Ordering::SeqCst;
+use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 
 use farside_tunnel::{Caller, Ending, Reason, Refusal, Target};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
@@ -103,6 +103,73 @@ async fn a_clean_close_waits_behind_megabytes_not_yet_read() {
         expect(&mut reader, &data[..sent]).await;
         assert_closed(&mut reader).await;
     }
+}
+
+/// Writes to a reader that does not read, until 16 KiB are behind what `passed` counts.
+async fn write_until_held(rig: &Rig, sender: &mut TcpStream, passed: &AtomicUsize) -> Vec<u8> {
+    let ((mut app, mut pod), mut data) = (rig.connect().await, Vec::new());
+    sender.set_nodelay(true).unwrap();
+    while data.len() < passed.load(SeqCst) + (16 << 10) {
+        let part = noise(data.len() as u64, 4 << 10);
+        sender.write_all(&part).await.unwrap();
+        data.extend(part);
+        for _ in 0..3 {
+            assert_alive(&mut app, &mut pod).await;
+        }
+    }
+    data
+}
+
+/// Returns once every tunnel of the exporter has looked over its streams.
+async fn a_few_ticks(rig: &Rig) {
+    for _ in 0..3 {
+        let (mut app, mut pod) = rig.connect().await;
+        pod.shutdown().await.unwrap();
+        assert_closed(&mut app).await;
+        reset(pod);
+        until(|| app.take_error().unwrap().is_some()).await;
+    }
+}
+
+/// A kernel sends that reset a minute after its program has closed the socket.
+#[tokio::test]
+async fn a_reset_behind_a_clean_close_costs_a_slow_reader_nothing() {
+    for held_by_exporter in [false, true] {
+        let rig = Rig::start().await;
+        let (mut app, importer) = dial(&rig.client, "web", b"").await;
+        let mut pod = rig.accept().await;
+        assert_alive(&mut app, &mut pod).await;
+        let exporter = rig.exporter.record(0);
+        let passed = if held_by_exporter { &exporter.sent } else { &importer.received };
+        let data = write_until_held(&rig, &mut pod, passed).await;
+        pod.shutdown().await.unwrap();
+        a_few_ticks(&rig).await;
+        reset(pod);
+        a_few_ticks(&rig).await;
+
+        expect(&mut app, &data).await;
+        assert_closed(&mut app).await;
+        assert_eq!(importer.ending().await, Ending::Reset);
+    }
+}
+
+#[tokio::test]
+async fn a_client_that_finishes_waits_for_the_end_of_an_upload() {
+    let rig = Rig::start().await;
+    let (mut app, importer) = dial(&rig.client, "web", b"").await;
+    let mut pod = rig.accept().await;
+    pod.shutdown().await.unwrap();
+    assert_closed(&mut app).await;
+    let data = write_until_held(&rig, &mut app, &rig.exporter.record(0).received).await;
+    drop(app);
+    assert_eq!(importer.ending().await, Ending::Closed);
+
+    let finish = async {
+        soon(rig.client.finish()).await;
+        assert_eq!(rig.exporter.record(0).received.load(SeqCst), data.len());
+    };
+    tokio::join!(biased; finish, expect(&mut pod, &data));
+    assert_closed(&mut pod).await;
 }
 
 #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
