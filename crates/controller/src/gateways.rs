@@ -34,6 +34,8 @@ struct GatewayPod {
     addresses: Vec<IpAddr>,
     /// It has its routes, and its node is alive.
     serving: bool,
+    /// It has routes, but its node is out of touch. It may return before its watches notice.
+    cut_off: bool,
     terminating: bool,
     /// Our condition on it.
     told: Option<bool>,
@@ -96,7 +98,7 @@ impl Gateways {
 
     /// One address of each pod that a slice might still lead to.
     pub fn running(&self) -> Vec<IpAddr> {
-        let running = self.pods.values().filter(|pod| pod.serving);
+        let running = self.pods.values().filter(|pod| pod.serving || pod.cut_off && !pod.terminating);
         running.filter_map(|pod| pod.addresses.first().copied()).collect()
     }
 
@@ -140,6 +142,7 @@ impl GatewayPod {
         // When a node dies only Ready turns false. Our own gate does that too, with its reason.
         let alive = condition("Ready")
             .is_some_and(|c| is_true(c) || c.reason.as_deref() == Some("ReadinessGatesNotReady"));
+        let has_routes = condition("ContainersReady").is_some_and(is_true);
         Self {
             addresses: status
                 .pod_ips
@@ -147,7 +150,8 @@ impl GatewayPod {
                 .flatten()
                 .filter_map(|ip| ip.ip.parse().ok())
                 .collect(),
-            serving: alive && condition("ContainersReady").is_some_and(is_true),
+            serving: alive && has_routes,
+            cut_off: !alive && has_routes,
             terminating: pod.metadata.deletion_timestamp.is_some(),
             told: condition(keys::LISTED_CONDITION).map(is_true),
             told_at: None,
@@ -214,7 +218,7 @@ mod tests {
     fn gateways(pods: &[(bool, bool, Option<bool>)]) -> Gateways {
         let pod = |(index, &(serving, terminating, told)): (usize, _)| {
             let addresses = vec![address(index)];
-            (index.to_string(), GatewayPod { addresses, serving, terminating, told, told_at: None })
+            (index.to_string(), GatewayPod { addresses, serving, terminating, told, ..Default::default() })
         };
         Gateways { pods: pods.iter().enumerate().map(pod).collect(), ..Gateways::default() }
     }
@@ -242,7 +246,7 @@ mod tests {
     }
 
     #[test]
-    fn a_pod_on_a_dead_node_is_not_serving() {
+    fn a_pod_on_a_dead_node_is_not_serving_but_is_asked_before_a_port_is_reused() {
         let with_reason = |reason: Option<&str>| {
             let conditions = [
                 serde_json::json!({"type": "ContainersReady", "status": "True"}),
@@ -254,6 +258,8 @@ mod tests {
             )
         };
         assert!(with_reason(Some("ReadinessGatesNotReady")).serving);
-        assert!(!with_reason(None).serving);
+        let pod = GatewayPod { addresses: vec![address(1)], ..with_reason(None) };
+        let mut gateways = Gateways { pods: [("a".into(), pod)].into(), ..Gateways::default() };
+        assert_eq!((gateways.commit(), gateways.running()), (vec![], vec![address(1)]));
     }
 }

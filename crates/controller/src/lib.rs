@@ -7,9 +7,9 @@ mod gateways;
 pub mod identity;
 mod leader;
 mod lease;
-mod linkerd_gateway;
 mod links;
 mod metrics;
+mod reachability;
 pub mod service_mirror;
 mod status;
 

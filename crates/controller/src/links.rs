@@ -18,6 +18,8 @@ use kube::Api;
 use tokio::sync::mpsc;
 use tokio_util::task::AbortOnDropHandle;
 
+use crate::reachability;
+
 pub struct Links {
     pub all: BTreeMap<ClusterName, Followed>,
     cluster: ClusterName,
@@ -139,16 +141,28 @@ impl Links {
                 "name the link after the other cluster",
             ));
         }
-        if let Some(secret) = &spec.kubeconfig_secret {
-            let (secrets, secret) = (self.secrets.clone(), secret.clone());
-            if spec.gateway_protocol == GatewayProtocol::Linkerd {
-                let selects = std::sync::Arc::new(has_export_label);
-                let scope = Scope::Labels { selects, endpoints: true };
-                let catalog = move || follow_secret(secrets.clone(), &secret, scope.clone());
-                return crate::linkerd_gateway::guard(name, spec, self.leaf.clone(), catalog);
-            }
-            return follow_secret(secrets, &secret, Scope::Grant(self.cluster.clone()));
-        }
+        let Some(secret) = spec.kubeconfig_secret.clone() else {
+            return self.gateway_catalog(name, spec);
+        };
+        let (verdicts, scope) = match spec.gateway_protocol {
+            GatewayProtocol::Farside => (
+                reachability::of_farside(self.gateway_catalog(name, spec)),
+                Scope::Grant(self.cluster.clone()),
+            ),
+            GatewayProtocol::Linkerd => (
+                reachability::of_linkerd(name, spec, self.leaf.clone()),
+                Scope::Labels { selects: std::sync::Arc::new(has_export_label), endpoints: true },
+            ),
+        };
+        let secrets = self.secrets.clone();
+        reachability::guard(verdicts, move || follow_secret(secrets.clone(), &secret, scope.clone()))
+    }
+
+    fn gateway_catalog(
+        &self,
+        name: &ClusterName,
+        spec: &ClusterLinkSpec,
+    ) -> BoxStream<'static, CatalogEvent> {
         let (name, spec, mut leaf) = (name.clone(), spec.clone(), self.leaf.clone());
         let with_leaf = async move {
             // A new leader has not read the leaf yet, which is no reason to call the link down.

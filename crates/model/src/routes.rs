@@ -48,6 +48,10 @@ pub struct Shard {
     #[serde(default)]
     pub last_used: u16,
     pub routes: BTreeMap<u16, Route>,
+    /// What slices still name after the table was lost, until a catalog confirms it. A gateway
+    /// that serves just such a route keeps it, and none starts to.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub unconfirmed: BTreeMap<u16, Route>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -79,6 +83,11 @@ impl Shard {
 
     pub fn ports(first_port: u16) -> RangeInclusive<u16> {
         first_port..=first_port.saturating_add(PORTS_PER_SHARD - 1)
+    }
+
+    /// Whether a gateway that serves `route` on `port` may go on doing so.
+    pub fn keeps(&self, port: u16, route: &Route) -> bool {
+        self.routes.get(&port).or(self.unconfirmed.get(&port)) == Some(route)
     }
 
     pub fn to_config_map(&self, namespace: &str) -> ConfigMap {

@@ -74,16 +74,21 @@ impl<'a> Family<'a> {
 
     fn mirror(&mut self, link: &'a Link, export: &'a ExportedService) -> Result<(), Problem> {
         let service_ports = ports::of_service(export);
+        export.warnings.iter().for_each(|warning| self.plan.warn(self.source, warning.clone()));
         match export.kind {
             ServiceKind::ExternalName => return Err(problems::external_name()),
             ServiceKind::Unknown => {
                 self.keep_all(false);
                 return Err(problems::unknown_kind());
             }
-            _ if service_ports.is_empty() => return Err(problems::no_tcp_port()),
+            // One typo in an annotation can do this, and must not cost the pods their addresses.
+            _ if service_ports.is_empty() => {
+                self.keep_all(true);
+                return Err(problems::no_tcp_port());
+            }
             ServiceKind::ClusterIp | ServiceKind::Headless => {}
         }
-        for warning in export.warnings.iter().cloned().chain(problems::other_protocols(export)) {
+        if let Some(warning) = problems::other_protocols(export) {
             self.plan.warn(self.source, warning);
         }
         let key = naming::root_key(&link.spec, self.source);

@@ -1,5 +1,7 @@
 //! Which ports a mirror exposes.
 
+use std::collections::{BTreeSet, HashSet};
+
 use farside_model::ExportedService;
 use farside_model::catalog::{Pod, ServiceKind, ServicePort};
 
@@ -18,10 +20,10 @@ pub fn of_service(export: &ExportedService) -> Vec<MirrorPort> {
         let targets = export.tcp_ports().filter_map(|port| port.target_port.parse().ok());
         let named = export.pods.iter().flat_map(|pod| &pod.ports).map(|port| port.port);
         let others = export.extra_ports.iter().chain(&export.unnamed_ports).copied();
-        let mut numbers: Vec<u16> =
-            targets.chain(named).chain(others).filter(|n| *n != 0).collect();
-        numbers.sort_unstable();
-        numbers.into_iter().for_each(|number| add(&mut ports, unnamed(number, number)));
+        // Each pod may have numbers of its own, so there can be tens of thousands.
+        let mut numbers: BTreeSet<u16> = targets.chain(named).chain(others).collect();
+        ports.iter().map(|port| port.port).chain([0]).for_each(|n| _ = numbers.remove(&n));
+        ports.extend(numbers.into_iter().map(|number| unnamed(number, number)));
     }
     with_unique_names(ports)
 }
@@ -55,14 +57,14 @@ pub fn with_unique_names(mut ports: Vec<MirrorPort>) -> Vec<MirrorPort> {
     if ports.len() < 2 {
         return ports;
     }
-    let mut taken: Vec<String> = ports.iter().map(|port| port.name.clone()).collect();
-    for (index, port) in ports.iter_mut().enumerate() {
-        if port.name.is_empty() || taken[..index].contains(&port.name) {
+    let mut taken: HashSet<String> = ports.iter().map(|port| port.name.clone()).collect();
+    let mut seen = HashSet::new();
+    for port in &mut ports {
+        if port.name.is_empty() || !seen.insert(port.name.clone()) {
             port.name = format!("port-{}", port.port);
-            while taken.contains(&port.name) {
+            while !taken.insert(port.name.clone()) {
                 port.name.push('x');
             }
-            taken.push(port.name.clone());
         }
     }
     ports

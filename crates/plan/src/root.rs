@@ -46,7 +46,7 @@ pub fn members(world: &World, unit: &Unit, root: &ObjectKey) -> Vec<Member> {
     members
 }
 
-fn subset_members(subset: &EndpointSubset) -> Vec<Member> {
+pub fn subset_members(subset: &EndpointSubset) -> Vec<Member> {
     let ports = subset.ports.iter().flatten();
     let ports = record_ports(ports.map(|port| (&port.name, Some(port.port), &port.app_protocol)));
     let ready = subset.addresses.iter().flatten().map(|address| (address, true));

@@ -39,6 +39,7 @@ pub struct RouteTable {
 #[derive(Debug, Default)]
 struct ShardState {
     wanted: BTreeMap<u16, Route>,
+    unconfirmed: BTreeMap<u16, Route>,
     last_used: u16,
     stored: Shard,
     meta: Option<ObjectMeta>,
@@ -51,6 +52,14 @@ impl ShardState {
         self.meta.is_some()
             && self.stored.generation >= self.floor
             && self.stored.routes == self.wanted
+            && self.stored.unconfirmed == self.unconfirmed
+    }
+
+    /// Whether a gateway may be serving the port, now or after the next write.
+    fn holds(&self, port: u16) -> bool {
+        [&self.wanted, &self.unconfirmed, &self.stored.routes, &self.stored.unconfirmed]
+            .iter()
+            .any(|routes| routes.contains_key(&port))
     }
 }
 
@@ -111,6 +120,11 @@ impl RouteTable {
             }
             self.last_used = self.last_used.max(shard.last_used);
         }
+        let missing = self.claimed_routes.keys().filter(|route| !self.has(route));
+        let missing = missing.filter_map(|route| Some((self.reclaimable(route)?, route.clone())));
+        for (port, route) in missing.collect::<Vec<_>>() {
+            self.shard(port).unconfirmed.insert(port, route);
+        }
     }
 
     /// Makes `routes` the source's routes. Returns whether planning again would differ.
@@ -148,6 +162,7 @@ impl RouteTable {
         self.ports.insert(route.clone(), port);
         let shard = self.shard(port);
         shard.last_used = shard.last_used.max(port);
+        shard.unconfirmed.remove(&port);
         shard.wanted.insert(port, route.clone());
     }
 
@@ -163,7 +178,12 @@ impl RouteTable {
 
     fn free_port(&self) -> Option<u16> {
         let unused = self.last_used.saturating_add(1).max(*PORTS.start())..=*PORTS.end();
-        unused.chain(self.reusable.iter().copied()).find(|port| !self.claims.contains_key(port))
+        unused.chain(self.reusable.iter().copied()).find(|port| self.is_vacant(*port))
+    }
+
+    fn is_vacant(&self, port: u16) -> bool {
+        !self.claims.contains_key(&port)
+            && self.shards.get(&Shard::start_of(port)).is_none_or(|shard| !shard.holds(port))
     }
 
     /// Takes what every listed gateway serves. Returns whether that freed a port that is needed.
@@ -174,14 +194,13 @@ impl RouteTable {
                 shard.floor = shard.floor.max(*generation);
             }
         }
+        for shard in self.shards.values_mut() {
+            shard.unconfirmed.retain(|_, route| self.claimed_routes.contains_key(route));
+        }
         let let_go = |port: &u16| {
             let first_port = Shard::start_of(*port);
-            let shard = self.shards.get(&first_port);
-            let generation = shard.map(|shard| shard.stored.generation);
-            !self.claims.contains_key(port)
-                && shard.is_none_or(|s| {
-                    !s.wanted.contains_key(port) && !s.stored.routes.contains_key(port)
-                })
+            let generation = self.shards.get(&first_port).map(|shard| shard.stored.generation);
+            self.is_vacant(*port)
                 && gateways.iter().all(|g| g.generations.get(&first_port).copied() == generation)
         };
         let free: BTreeSet<u16> = (*PORTS.start()..=self.last_used).filter(let_go).collect();
@@ -206,6 +225,7 @@ impl RouteTable {
                 generation: clock.max(state.floor.saturating_add(1)),
                 last_used: state.last_used,
                 routes: state.wanted.clone(),
+                unconfirmed: state.unconfirmed.clone(),
             };
             let mut map = shard.to_config_map(keys::NAMESPACE);
             map.metadata.resource_version =

@@ -102,8 +102,11 @@ impl World {
     }
 
     pub fn set_link(&mut self, name: &ClusterName, uid: &str, spec: ClusterLinkSpec) -> Vec<Unit> {
+        if self.link(name).is_some_and(|link| link.uid == uid && link.spec == spec) {
+            return Vec::new();
+        }
+        let before = self.units(Some(name));
         match self.links.get_mut(name).filter(|link| link.uid == uid) {
-            Some(link) if link.spec == spec => return Vec::new(),
             Some(link) => link.spec = spec,
             None => {
                 let link = Link {
@@ -116,7 +119,15 @@ impl World {
                 self.links.insert(name.clone(), link);
             }
         }
-        self.units(Some(name))
+        self.units_since(name, before)
+    }
+
+    /// A change of a link concerns what it had a part in before, as well as what it has now.
+    fn units_since(&self, link: &ClusterName, mut units: Vec<Unit>) -> Vec<Unit> {
+        units.extend(self.units(Some(link)));
+        units.sort();
+        units.dedup();
+        units
     }
 
     /// The link's mirrors are left to the garbage collector, which knows whether to orphan them.
@@ -126,16 +137,13 @@ impl World {
     }
 
     pub fn snapshot(&mut self, name: &ClusterName, services: Vec<ExportedService>) -> Vec<Unit> {
-        let mut units = self.units(Some(name));
+        let before = self.units(Some(name));
         let Some(link) = self.links.get_mut(name) else { return Vec::new() };
         link.health = Health::Up;
         let catalog = link.catalog.get_or_insert_default();
         catalog.services = services.into_iter().map(|service| (service.key(), service)).collect();
         catalog.withdrawn.retain(|key| !catalog.services.contains_key(key));
-        units.extend(self.units(Some(name)));
-        units.sort();
-        units.dedup();
-        units
+        self.units_since(name, before)
     }
 
     pub fn upsert(&mut self, link: &ClusterName, service: ExportedService) -> Vec<Unit> {

@@ -117,9 +117,13 @@ impl Engine {
         self.revision
     }
 
-    /// Whether every mirror that can be written lists the current dialect's gateways.
+    /// Whether every mirror that can be written lists the current dialect's gateways. One tenant's
+    /// policy must not stop a rollout, but a fault that stops most writes must.
     pub fn has_relisted(&self) -> bool {
-        self.stage == Stage::Running && !self.progress.values().any(|progress| progress.relisting)
+        let stale = || self.progress.values().filter(|progress| progress.lists_old_gateways);
+        self.stage == Stage::Running
+            && !self.progress.values().any(|progress| progress.relisting)
+            && stale().count() <= self.world.objects.units().count() / 2
     }
 
     /// Why the route table cannot be written.
@@ -272,13 +276,13 @@ impl Engine {
                 if kind == Kind::Shard {
                     self.resume(units)
                 } else {
-                    self.enqueue(units, Priority::Change)
+                    self.put_back(units, Priority::Change)
                 }
             }
             Change::Deleted(object) => {
                 let mut units = self.world.observe_deletion(&object);
                 self.drop_busy(&mut units);
-                self.enqueue(units, Priority::Next);
+                self.put_back(units, Priority::Next);
             }
             Change::Listed(object) => {
                 let units = self.world.observe(object, Seen::Listed);
@@ -291,6 +295,13 @@ impl Engine {
             }
             Change::Failed(_) => {}
         }
+    }
+
+    fn put_back(&mut self, units: Vec<Unit>, priority: Priority) {
+        for unit in &units {
+            self.progress.entry(unit.clone()).or_default().setbacks.note_disturbance();
+        }
+        self.enqueue(units, priority);
     }
 
     /// A busy unit is planned again anyway, and the echo of its own writes makes it no more urgent.
@@ -369,6 +380,7 @@ impl Engine {
         let mut hopeful = plan.writes.iter().filter(|write| !setbacks.was_refused(write));
         progress.pending = awaits_routes || hopeful.clone().next().is_some();
         progress.relisting &= hopeful.any(|write| write.relists);
+        progress.lists_old_gateways = plan.writes.iter().any(|write| write.relists);
         (progress.findings, progress.sharing) = (plan.findings, plan.sharing);
         if let Some(changed_at) = progress.changed_at.take_if(|_| !progress.pending) {
             self.metrics.sync_lag.observe(changed_at.elapsed().as_secs_f64());

@@ -17,6 +17,8 @@ pub struct Progress {
     pub again: Option<Priority>,
     /// It may not list the current gateways yet.
     pub relisting: bool,
+    /// It does not, as of its last plan, if only because the API server refuses.
+    pub lists_old_gateways: bool,
     pub changed_at: Option<Instant>,
     pub alarm: Option<Instant>,
     pub setbacks: Setbacks,

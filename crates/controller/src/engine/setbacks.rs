@@ -1,6 +1,6 @@
 //! Writes that did not work, and when to try each again. One object's trouble delays no other.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::time::Duration;
 
@@ -13,11 +13,17 @@ use super::apply::verb_name;
 
 /// A write that is needed again this often, unchanged, is being undone by someone.
 const MOST_REPEATS: u8 = 4;
+/// Another controller takes a moment to undo a write.
+const UNDO_TIME: Duration = Duration::from_secs(10);
 const AFTER_REFUSAL: Backoff = Backoff::new(Duration::from_millis(500), Duration::from_secs(60));
 const AFTER_SILENCE: Backoff = Backoff::new(Duration::from_millis(250), Duration::from_secs(4));
 
 #[derive(Debug, Default)]
-pub struct Setbacks(HashMap<ObjectRef, History>);
+pub struct Setbacks {
+    histories: HashMap<ObjectRef, History>,
+    /// Someone else has changed an object, and may do so again.
+    disturbed: bool,
+}
 
 #[derive(Debug, Default)]
 struct History {
@@ -27,20 +33,28 @@ struct History {
     problem: Option<Problem>,
     backoff: Option<Backoff>,
     retry_at: Option<Instant>,
+    remember_until: Option<Instant>,
 }
 
 impl Setbacks {
     pub fn is_empty(&self) -> bool {
-        self.0.is_empty()
+        self.histories.is_empty()
     }
 
-    /// Forgets the objects that need no write any more.
+    pub fn note_disturbance(&mut self) {
+        self.disturbed = true;
+    }
+
+    /// Forgets the objects that need no write any more, unless one may yet be undone.
     pub fn limit_to(&mut self, writes: &[Write]) {
-        if !self.0.is_empty() {
-            let needed =
-                writes.iter().filter_map(|write| self.0.remove_entry(&write.object.reference()));
-            self.0 = needed.collect();
+        if !self.histories.is_empty() {
+            let needed: HashSet<_> = writes.iter().map(|write| write.object.reference()).collect();
+            let now = Instant::now();
+            self.histories.retain(|object, history| {
+                needed.contains(object) || history.remember_until.is_some_and(|until| now < until)
+            });
         }
+        self.disturbed &= !writes.is_empty();
     }
 
     pub fn is_due(&self, write: &Write) -> bool {
@@ -51,20 +65,22 @@ impl Setbacks {
         self.of(write).is_some_and(|history| history.problem.is_some())
     }
 
+    /// When a write is due again, or can be forgotten.
     pub fn next_retry(&self) -> Option<Instant> {
         let now = Instant::now();
-        self.0.values().filter_map(|history| history.retry_at).filter(|at| *at > now).min()
+        let times = self.histories.values().flat_map(|past| [past.retry_at, past.remember_until]);
+        times.flatten().filter(|at| *at > now).min()
     }
 
     /// The first object's problem stands for all.
     pub fn problem(&self) -> Option<&Problem> {
         let problems =
-            self.0.iter().filter_map(|(object, history)| Some((object, history.problem.as_ref()?)));
+            self.histories.iter().filter_map(|(object, history)| Some((object, history.problem.as_ref()?)));
         problems.min_by_key(|(object, _)| *object).map(|(_, problem)| problem)
     }
 
     pub fn sending(&mut self, write: &Write) {
-        let history = self.0.entry(write.object.reference()).or_default();
+        let history = self.histories.entry(write.object.reference()).or_default();
         let content = fingerprint(write);
         if std::mem::replace(&mut history.content, content) != content {
             history.repeats = 0;
@@ -73,8 +89,9 @@ impl Setbacks {
 
     /// The API server took the write, or showed that it was stale.
     pub fn answered(&mut self, object: &ObjectRef) {
-        let history = self.0.entry(object.clone()).or_default();
+        let history = self.histories.entry(object.clone()).or_default();
         history.repeats = history.repeats.saturating_add(1);
+        history.remember_until = self.disturbed.then(|| Instant::now() + UNDO_TIME);
         if history.repeats < MOST_REPEATS {
             (history.problem, history.backoff, history.retry_at) = (None, None, None);
             return;
@@ -85,16 +102,16 @@ impl Setbacks {
     }
 
     pub fn refused(&mut self, object: &ObjectRef, verb: Verb, cause: &str) {
-        self.0.entry(object.clone()).or_default().fail(Some(refusal(object, verb, cause)));
+        self.histories.entry(object.clone()).or_default().fail(Some(refusal(object, verb, cause)));
     }
 
     pub fn unanswered(&mut self, object: &ObjectRef) {
-        let history = self.0.entry(object.clone()).or_default();
+        let history = self.histories.entry(object.clone()).or_default();
         history.fail(history.problem.clone());
     }
 
     fn of(&self, write: &Write) -> Option<&History> {
-        (!self.0.is_empty()).then(|| self.0.get(&write.object.reference())).flatten()
+        (!self.histories.is_empty()).then(|| self.histories.get(&write.object.reference())).flatten()
     }
 }
 
@@ -165,7 +182,24 @@ mod tests {
             setbacks.answered(&update(version).object.reference());
         }
         assert_eq!(setbacks.problem().unwrap().reason, "Overwritten");
-        assert!(setbacks.0.values().all(|history| history.retry_at.is_some()));
+        assert!(setbacks.histories.values().all(|history| history.retry_at.is_some()));
+        setbacks.limit_to(&[]);
+        assert!(setbacks.is_empty());
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn so_does_one_that_is_undone_only_after_it_has_settled() {
+        let mut setbacks = Setbacks::default();
+        for version in 0..MOST_REPEATS {
+            setbacks.note_disturbance();
+            setbacks.limit_to(&[update(version)]);
+            setbacks.sending(&update(version));
+            setbacks.answered(&update(version).object.reference());
+            setbacks.limit_to(&[]);
+        }
+        assert_eq!(setbacks.problem().unwrap().reason, "Overwritten");
+        assert!(!setbacks.is_due(&update(9)));
+        tokio::time::advance(UNDO_TIME).await;
         setbacks.limit_to(&[]);
         assert!(setbacks.is_empty());
     }

@@ -15,8 +15,8 @@ use super::Process;
 #[derive(Default)]
 pub struct Links {
     pub own: Option<Link>,
-    /// By the Link's name, which Linkerd takes for its cluster's.
-    pub created: BTreeMap<String, Timestamp>,
+    /// Each Link's cluster, and when it was made.
+    created: BTreeMap<String, (String, Timestamp)>,
     listed: bool,
 }
 
@@ -38,11 +38,16 @@ pub async fn follow(
 }
 
 impl Links {
+    /// By cluster, which is how a federated Service names its members.
+    pub fn linked_at(&self) -> BTreeMap<String, Timestamp> {
+        self.created.values().cloned().collect()
+    }
+
     fn observe(&mut self, own: &str, change: Change<Link>) {
         match change {
             Change::Listed(link) | Change::Put(link) => {
                 let created = link.creation_timestamp().map(|time| time.0).unwrap_or_default();
-                self.created.insert(link.name_any(), created);
+                self.created.insert(link.name_any(), (link.spec.target_cluster_name.clone(), created));
                 if link.name_any() == own {
                     self.own = Some(link);
                 }

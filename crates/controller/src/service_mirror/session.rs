@@ -84,7 +84,7 @@ async fn mirror(
     let member = Member {
         cluster: Some(cluster.to_string()),
         exclusions: target.exclusions.clone(),
-        linked_at: links.borrow().created.clone(),
+        linked_at: links.borrow().linked_at(),
     };
     let mut federation = Federation::new(process, member, target.federated.clone(), &leadership);
     let mut reporter = Reporter::new(process, target, leadership);
@@ -109,7 +109,7 @@ async fn mirror(
                 engine.open();
             }
             Ok(()) = links.changed() => {
-                federation.note_links(&links.borrow_and_update().created);
+                federation.note_links(&links.borrow_and_update().linked_at());
                 reporter.look_again();
             }
             _ = rounds.tick() => {

@@ -46,7 +46,7 @@ impl Routes {
         if table.generations.get(&shard.first_port).is_some_and(|at| *at >= shard.generation) {
             return;
         }
-        let is_stale = |port: &u16, known: &mut Port| shard.routes.get(port) != Some(&known.route);
+        let is_stale = |port: &u16, known: &mut Port| !shard.keeps(*port, &known.route);
         let stale = table.ports.extract_if(Shard::ports(shard.first_port), is_stale);
         let closing: Vec<_> = stale.filter_map(|(_, port)| port.listener.ok()).collect();
         closing.iter().for_each(JoinHandle::abort);

@@ -9,7 +9,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::{ObjectMeta, OwnerReference}
 
 use crate::dialect::Field;
 use crate::diff::LINK_KIND;
-use crate::object::{annotation, meta_at, set};
+use crate::object::{annotation, label, meta_at, set};
 use crate::{Identity, Link, Source, Unit};
 
 /// The format's version and the object's own place, so that a copy made elsewhere is not ours.
@@ -38,6 +38,10 @@ pub fn managed(key: &ObjectKey) -> ObjectMeta {
     set(&mut meta.labels, keys::MANAGED_BY, keys::MANAGER);
     set(&mut meta.labels, keys::SKIP_BACKUP, "true");
     meta
+}
+
+pub fn is_managed(meta: &ObjectMeta) -> bool {
+    label(meta, keys::MANAGED_BY) == Some(keys::MANAGER)
 }
 
 pub fn of_family(key: &ObjectKey, source: &Source, hostname: Option<&str>) -> ObjectMeta {
@@ -152,12 +156,12 @@ pub fn owns_key(existing: &ObjectMeta, field: Field, key: &str) -> bool {
         }
 }
 
-/// Takes every mark off a Service that becomes the user's. Copied keys stay: the user's own
+/// Takes every mark off an object that becomes the user's. Copied keys stay: the user's own
 /// manifest may well set the same ones.
 pub fn disown(meta: &mut ObjectMeta) {
     if let Some(labels) = &mut meta.labels {
         labels.retain(|key, value| {
-            key != keys::SKIP_BACKUP && (key != keys::MANAGED_BY || value != keys::MANAGER)
+            ![keys::SKIP_BACKUP, SKIP_MIRROR].contains(&key.as_str()) && (key != keys::MANAGED_BY || value != keys::MANAGER)
         });
     }
     if let Some(annotations) = &mut meta.annotations {

@@ -47,7 +47,7 @@ pub fn gather<'a>(world: &'a World, name: &ObjectKey) -> Vec<Offer<'a>> {
     // A link that was deleted with its mirrors orphaned keeps its part until it is made again.
     let orphans = present.iter().filter(|source| world.link(&source.link).is_none()).cloned();
     let sources: BTreeSet<Source> = world.offering(name).into_iter().chain(orphans).collect();
-    let offers = sources.into_iter().map(|source| read(world, source, &name.namespace));
+    let offers = sources.into_iter().map(|source| read(world, source, name));
     offers
         .filter(|offer| {
             offer.mirror.is_some() || present.contains(&offer.source) && is_coming(world, offer)
@@ -55,7 +55,8 @@ pub fn gather<'a>(world: &'a World, name: &ObjectKey) -> Vec<Offer<'a>> {
         .collect()
 }
 
-fn read<'a>(world: &'a World, source: Source, namespace: &str) -> Offer<'a> {
+fn read<'a>(world: &'a World, source: Source, name: &ObjectKey) -> Offer<'a> {
+    let namespace = name.namespace.as_str();
     let unit = Unit::Family(source.clone());
     let link = world.link(&source.link);
     let mut offer = Offer {
@@ -96,7 +97,25 @@ fn read<'a>(world: &'a World, source: Source, namespace: &str) -> Offer<'a> {
         let born = service.metadata.creation_timestamp.as_ref().map(|time| time.0);
         offer.pods.insert(hostname.to_owned(), (member, born));
     }
+    keep_claims(world, name, &mut offer);
     offer
+}
+
+/// While a deleted pod mirror is being put back, its hostname must not pass to a rival.
+fn keep_claims(world: &World, name: &ObjectKey, offer: &mut Offer) {
+    let Some(link) = offer.link else { return };
+    let export = link.export(&offer.source.service).filter(|export| {
+        world.dialect().imports(link, export) && world.dialect().mirrors_pods(link, export)
+    });
+    let Some(export) = export else { return };
+    let slices = world.objects.slices_of(&Unit::Name(name.clone()));
+    let own = slices.filter(|s| marks::source(&s.metadata).is_some_and(|(s, _)| s == offer.source));
+    for member in own.flat_map(root::slice_members) {
+        if let Some(hostname) = member.hostname.clone().filter(|h| export.pod(h).is_some()) {
+            let unready = Member { ready: false, ports: Vec::new(), ..member };
+            offer.pods.entry(hostname).or_insert((unready, None));
+        }
+    }
 }
 
 /// Whether the source is still to be mirrored, although its mirror is absent just now.

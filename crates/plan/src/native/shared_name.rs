@@ -6,7 +6,7 @@ use farside_model::link::DEFAULT_RETENTION;
 use farside_model::report::OriginalNameReport;
 use farside_model::{ObjectKey, Problem, keys};
 use jiff::Timestamp;
-use k8s_openapi::api::core::v1::Service;
+use k8s_openapi::api::core::v1::{Endpoints, Service};
 use k8s_openapi::api::discovery::v1::EndpointSlice;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 
@@ -95,12 +95,27 @@ impl<'a> SharedName<'a> {
     fn hand_over(&mut self, service: &Service) {
         self.keep_slices();
         // With a selector, Kubernetes takes the Endpoints over by itself.
-        if !has_selector(service) && self.world.objects.endpoints(self.name).is_some() {
-            return self.plan.sync_endpoints(self.world, self.name, None, false);
+        let endpoints = self.world.objects.endpoints(self.name);
+        if let Some(endpoints) = endpoints
+            .filter(|found| !has_selector(service) && marks::is_managed(&found.metadata))
+        {
+            return self.give_up(endpoints.clone());
         }
         let mut service = service.clone();
         marks::disown(&mut service.metadata);
         self.plan.writes.push(Write::new(Verb::Update, service));
+    }
+
+    /// Endpoints with an address that we never listed are the user's, and only lose our marks.
+    fn give_up(&mut self, mut endpoints: Endpoints) {
+        let slices = self.world.objects.slices_of(&self.unit);
+        let ours: HashSet<_> = slices.flat_map(root::slice_members).map(|m| m.address).collect();
+        let mut members = endpoints.subsets.iter().flatten().flat_map(root::subset_members);
+        if members.all(|member| ours.contains(&member.address)) {
+            return self.plan.delete(endpoints);
+        }
+        marks::disown(&mut endpoints.metadata);
+        self.plan.writes.push(Write::new(Verb::Update, endpoints));
     }
 
     /// Makes the name's Service, when no local one holds it.

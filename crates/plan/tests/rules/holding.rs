@@ -60,6 +60,20 @@ fn an_unexport_acts_at_once_but_an_empty_snapshot_waits() {
 }
 
 #[test]
+fn a_service_that_loses_its_ports_keeps_its_addresses_for_the_retention_time() {
+    let mut sim = three_pods();
+    let (before, mut portless) = (sim.addresses(), headless("db/set", &["set-0"]));
+    portless.ports.clear();
+    portless.pods[0].ports.clear();
+    sim.export("west", portless);
+    sim.settle();
+    assert_eq!((sim.addresses(), sim.findings()), (before, vec!["west/db/set NoTcpPort".into()]));
+    sim.pass_time(600);
+    sim.settle();
+    assert_eq!(sim.names(), ["web/site-west"]);
+}
+
+#[test]
 fn a_lost_link_frees_nothing_and_still_follows_the_gateways() {
     let mut sim = three_pods();
     sim.export("west", headless("db/set", &["set-0"]));

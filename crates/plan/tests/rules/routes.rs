@@ -36,7 +36,7 @@ fn a_full_table_refuses_and_reuses_a_port_only_after_the_gateways_let_go() {
         |port: u16| (port, format!("west/web/s{}:{}", port / 100, port % 100 + 1).parse().unwrap());
     for first_port in PORTS.step_by(PORTS_PER_SHARD.into()) {
         let routes = Shard::ports(first_port).map(route).collect();
-        let shard = Shard { first_port, generation: 5, last_used: first_port + 199, routes };
+        let shard = Shard { first_port, generation: 5, last_used: first_port + 199, routes, ..Shard::default() };
         sim.store.put(shard.to_config_map("farside"));
         sim.served.insert(first_port, shard);
     }
@@ -85,6 +85,27 @@ fn a_lost_table_is_rebuilt_with_the_same_ports() {
         assert!(sim.settle().iter().all(|(_, object)| object.kind == Kind::Shard));
         assert_eq!((shards(&sim).len(), &sim.served[&10_000].routes), (1, &before));
     }
+}
+
+#[test]
+fn a_lost_table_closes_no_route_of_a_link_whose_catalog_is_late() {
+    let mut sim = Sim::new();
+    sim.link("north", |_| {});
+    ["west", "north"].into_iter().for_each(|link| sim.export(link, ordinary("web/site")));
+    sim.settle();
+    let before = sim.served[&10_000].routes.clone();
+    shards(&sim).iter().for_each(|shard| sim.store.delete(&shard.reference()));
+    sim.set_reachable("north", false);
+    for _ in 0..2 {
+        sim.pass_time(1);
+        sim.restart();
+        sim.settle();
+        assert_eq!(sim.dial("web/site-north", 80), ["north/web/site:80"]);
+    }
+    sim.set_reachable("north", true);
+    sim.settle();
+    let shard = &sim.served[&10_000];
+    assert_eq!((&shard.routes, shard.unconfirmed.len()), (&before, 0));
 }
 
 #[test]

@@ -1,10 +1,11 @@
 //! Original names, merging and failover.
 
 use farside_model::ExportedService;
-use farside_plan::object::label;
+use farside_plan::object::{label, set};
+use farside_plan::{Kind, Object, ObjectRef, Unit};
 
-use crate::fixtures::{headless, local, local_pods, ordinary};
-use crate::sim::Sim;
+use crate::fixtures::{headless, key, local, local_pods, ordinary, service_ref};
+use crate::sim::{Fate, Sim};
 
 fn with_original_names() -> Sim {
     let mut sim = Sim::new();
@@ -91,6 +92,50 @@ fn a_hostname_stays_with_the_link_that_held_it_through_restarts() {
     sim.pass_time(600);
     sim.settle();
     assert_eq!(sim.reach("db/set", "set-0", 80), ["north/db/set/set-0:80"]);
+}
+
+#[test]
+fn a_hostname_stays_with_its_holder_while_a_deleted_pod_mirror_is_put_back() {
+    let mut sim = with_original_names();
+    for link in ["west", "north"] {
+        sim.export(link, headless("db/set", &["set-0"]));
+        sim.settle();
+    }
+    sim.store.delete(&service_ref("db/set-0-west"));
+    while sim.deliver(Kind::Service) {}
+    sim.pass(Unit::Name(key("db/set")), &mut || Fate::Answered);
+    sim.settle();
+    assert_eq!(sim.reach("db/set", "set-0", 80), ["west/db/set/set-0:80"]);
+}
+
+#[test]
+fn a_name_that_a_link_gives_up_is_planned_once_more() {
+    let mut sim = with_original_names();
+    sim.store.put(local("db/set", true, None));
+    sim.export("west", headless("db/set", &["set-1"]));
+    sim.settle();
+    sim.link("west", |spec| spec.original_names.clear());
+    assert!(sim.dirty.contains(&Unit::Name(key("db/set"))), "its conflict would stay reported");
+}
+
+#[test]
+fn endpoints_that_a_user_applied_over_ours_become_theirs() {
+    let mut sim = with_original_names();
+    sim.export("west", headless("db/set", &["set-1"]));
+    sim.settle();
+    let mut service = sim.service("db/set").unwrap();
+    set(&mut service.metadata.annotations, "farside.dev/merge", "true");
+    sim.store.put(service);
+    let reference = ObjectRef { kind: Kind::Endpoints, key: key("db/set") };
+    let Object::Endpoints(mut users) = sim.store.objects[&reference].clone() else { panic!() };
+    users.subsets = serde_json::from_str(r#"[{"addresses": [{"ip": "192.0.2.1"}]}]"#).unwrap();
+    sim.store.put(*users.clone());
+    sim.settle();
+    let Object::Endpoints(after) = &sim.store.objects[&reference] else { panic!() };
+    assert_eq!(after.subsets, users.subsets);
+    assert_eq!(label(&after.metadata, "endpointslice.kubernetes.io/skip-mirror"), None);
+    let service = sim.service("db/set").unwrap();
+    assert_eq!(label(&service.metadata, "app.kubernetes.io/managed-by"), None);
 }
 
 #[test]

@@ -211,7 +211,11 @@ impl Sim {
         self.written.push((write.verb, reference.clone()));
         let after = self.store.apply(write);
         if let Some(Object::Shard(map)) = &after {
-            let shard = Shard::from_config_map(map).unwrap();
+            let mut shard = Shard::from_config_map(map).unwrap();
+            for port in Shard::ports(shard.first_port) {
+                let kept = self.served_at(port).filter(|route| shard.keeps(port, route));
+                shard.routes.extend(kept.map(|route| (port, route.clone())));
+            }
             if self
                 .served
                 .get(&shard.first_port)

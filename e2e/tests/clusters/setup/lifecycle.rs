@@ -220,6 +220,11 @@ fn the_catalog_can_come_from_the_api_server(ns: &Namespace) -> Result<()> {
         assert_eq!(ask.args(action.split(' ')).output()?.stdout.trim(), expected, "{action}");
     }
 
+    let closed = format!("--gateway-addresses={}:9", WEST.node_ip()?);
+    progress(link(&[&closed, "--no-wait"]))?;
+    wait_disconnected(NORTH, WEST, "Unreachable")?;
+    progress(link(&["--gateway-addresses="]))?;
+
     let version = "client.authentication.k8s.io/v1";
     let exec = json!({"apiVersion": version, "command": "/farside", "args": ["--version"]});
     config["users"][0]["user"] = json!({"exec": exec});
