@@ -12,6 +12,9 @@ apiVersion: v1
 kind: Namespace
 metadata:
   name: farside
+  annotations:
+    argocd.argoproj.io/sync-options: Prune=false,Delete=false
+    helm.sh/resource-policy: keep
   labels:
     app.kubernetes.io/name: farside
     pod-security.kubernetes.io/enforce: restricted

@@ -98,7 +98,8 @@ impl Gateways {
 
     /// One address of each pod that a slice might still lead to.
     pub fn running(&self) -> Vec<IpAddr> {
-        let running = self.pods.values().filter(|pod| pod.serving || pod.cut_off && !pod.terminating);
+        let running =
+            self.pods.values().filter(|pod| pod.serving || pod.cut_off && !pod.terminating);
         running.filter_map(|pod| pod.addresses.first().copied()).collect()
     }
 
@@ -218,7 +219,10 @@ mod tests {
     fn gateways(pods: &[(bool, bool, Option<bool>)]) -> Gateways {
         let pod = |(index, &(serving, terminating, told)): (usize, _)| {
             let addresses = vec![address(index)];
-            (index.to_string(), GatewayPod { addresses, serving, terminating, told, ..Default::default() })
+            (
+                index.to_string(),
+                GatewayPod { addresses, serving, terminating, told, ..Default::default() },
+            )
         };
         Gateways { pods: pods.iter().enumerate().map(pod).collect(), ..Gateways::default() }
     }

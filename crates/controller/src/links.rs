@@ -155,7 +155,9 @@ impl Links {
             ),
         };
         let secrets = self.secrets.clone();
-        reachability::guard(verdicts, move || follow_secret(secrets.clone(), &secret, scope.clone()))
+        reachability::guard(verdicts, move || {
+            follow_secret(secrets.clone(), &secret, scope.clone())
+        })
     }
 
     fn gateway_catalog(

@@ -93,7 +93,8 @@ impl Export {
     fn spread(&self, port: u16, turn: usize) -> Result<Vec<SocketAddr>, Denial> {
         let mut ports = self.service.access.ports.iter().enumerate();
         let declared = ports.find(|(_, p)| p.port == port && !p.hidden);
-        let declared = declared.filter(|(index, _)| !self.is_hidden_on_pods(*index)).map(|(_, p)| p);
+        let declared =
+            declared.filter(|(index, _)| !self.is_hidden_on_pods(*index)).map(|(_, p)| p);
         let is_pod_port = declared.is_none()
             && (self.extra_ports.contains(&port)
                 || self.service.is_headless()

@@ -74,8 +74,10 @@ impl Setbacks {
 
     /// The first object's problem stands for all.
     pub fn problem(&self) -> Option<&Problem> {
-        let problems =
-            self.histories.iter().filter_map(|(object, history)| Some((object, history.problem.as_ref()?)));
+        let problems = self
+            .histories
+            .iter()
+            .filter_map(|(object, history)| Some((object, history.problem.as_ref()?)));
         problems.min_by_key(|(object, _)| *object).map(|(_, problem)| problem)
     }
 
@@ -111,7 +113,9 @@ impl Setbacks {
     }
 
     fn of(&self, write: &Write) -> Option<&History> {
-        (!self.histories.is_empty()).then(|| self.histories.get(&write.object.reference())).flatten()
+        (!self.histories.is_empty())
+            .then(|| self.histories.get(&write.object.reference()))
+            .flatten()
     }
 }
 

@@ -47,7 +47,8 @@ impl Links {
         match change {
             Change::Listed(link) | Change::Put(link) => {
                 let created = link.creation_timestamp().map(|time| time.0).unwrap_or_default();
-                self.created.insert(link.name_any(), (link.spec.target_cluster_name.clone(), created));
+                self.created
+                    .insert(link.name_any(), (link.spec.target_cluster_name.clone(), created));
                 if link.name_any() == own {
                     self.own = Some(link);
                 }

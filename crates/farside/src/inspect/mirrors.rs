@@ -65,7 +65,7 @@ impl Mirrors {
             return output::json(&rows);
         }
         if rows.is_empty() {
-            output::progress("no mirrors; label a peer's Service farside.dev/exported=true");
+            output::progress("no mirrors; label a peer's Service mirror.linkerd.io/exported=true");
             return Ok(());
         }
         let header = ["NAMESPACE", "MIRROR", "SOURCE", "KIND", "READY", "PROBLEM", "DNS NAMES"];

@@ -16,6 +16,8 @@ use super::{objects, peer};
 use crate::cluster::Cluster;
 use crate::output;
 
+const ACCOUNT_PREFIX: &str = "farside-reader-";
+
 /// What the exporter holds for `importer`. The token's Secret comes last, as it needs its account.
 pub fn account(importer: &ClusterName) -> Vec<Value> {
     let name = account_name(importer);
@@ -29,7 +31,12 @@ pub fn account(importer: &ClusterName) -> Vec<Value> {
 }
 
 fn account_name(importer: &ClusterName) -> String {
-    format!("farside-reader-{importer}")
+    format!("{ACCOUNT_PREFIX}{importer}")
+}
+
+/// Whether the name is that of an account that farside makes.
+pub fn is_account(name: &str) -> bool {
+    name.starts_with(ACCOUNT_PREFIX)
 }
 
 /// What the importer holds for `exporter`.
@@ -127,12 +134,28 @@ pub async fn earlier_address(
     importer: &Cluster,
     exporter: &ClusterName,
 ) -> anyhow::Result<Option<String>> {
+    earlier(importer, exporter, "/clusters/0/cluster/server").await
+}
+
+/// The name of the exporter's Secret that its token came from.
+pub async fn earlier_token(
+    importer: &Cluster,
+    exporter: &ClusterName,
+) -> anyhow::Result<Option<String>> {
+    earlier(importer, exporter, "/users/0/name").await
+}
+
+async fn earlier(
+    importer: &Cluster,
+    exporter: &ClusterName,
+    field: &str,
+) -> anyhow::Result<Option<String>> {
     let secret = objects::find(importer, &kubeconfig_secret(exporter, "")).await?;
     let read = || {
         let encoded = secret.as_ref()?.data["data"][keys::KUBECONFIG_KEY].as_str()?;
         let config: Value =
             serde_saphyr::from_slice(&BASE64_STANDARD.decode(encoded).ok()?).ok()?;
-        Some(config["clusters"][0]["cluster"]["server"].as_str()?.to_owned())
+        Some(config.pointer(field)?.as_str()?.to_owned())
     };
     Ok(read())
 }

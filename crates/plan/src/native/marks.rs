@@ -161,7 +161,8 @@ pub fn owns_key(existing: &ObjectMeta, field: Field, key: &str) -> bool {
 pub fn disown(meta: &mut ObjectMeta) {
     if let Some(labels) = &mut meta.labels {
         labels.retain(|key, value| {
-            ![keys::SKIP_BACKUP, SKIP_MIRROR].contains(&key.as_str()) && (key != keys::MANAGED_BY || value != keys::MANAGER)
+            ![keys::SKIP_BACKUP, SKIP_MIRROR].contains(&key.as_str())
+                && (key != keys::MANAGED_BY || value != keys::MANAGER)
         });
     }
     if let Some(annotations) = &mut meta.annotations {

@@ -96,8 +96,8 @@ impl<'a> SharedName<'a> {
         self.keep_slices();
         // With a selector, Kubernetes takes the Endpoints over by itself.
         let endpoints = self.world.objects.endpoints(self.name);
-        if let Some(endpoints) = endpoints
-            .filter(|found| !has_selector(service) && marks::is_managed(&found.metadata))
+        if let Some(endpoints) =
+            endpoints.filter(|found| !has_selector(service) && marks::is_managed(&found.metadata))
         {
             return self.give_up(endpoints.clone());
         }

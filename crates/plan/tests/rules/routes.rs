@@ -36,7 +36,13 @@ fn a_full_table_refuses_and_reuses_a_port_only_after_the_gateways_let_go() {
         |port: u16| (port, format!("west/web/s{}:{}", port / 100, port % 100 + 1).parse().unwrap());
     for first_port in PORTS.step_by(PORTS_PER_SHARD.into()) {
         let routes = Shard::ports(first_port).map(route).collect();
-        let shard = Shard { first_port, generation: 5, last_used: first_port + 199, routes, ..Shard::default() };
+        let shard = Shard {
+            first_port,
+            generation: 5,
+            last_used: first_port + 199,
+            routes,
+            ..Shard::default()
+        };
         sim.store.put(shard.to_config_map("farside"));
         sim.served.insert(first_port, shard);
     }

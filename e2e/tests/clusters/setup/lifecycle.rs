@@ -133,6 +133,10 @@ fn an_upgrade_keeps_everything(ns: &Namespace) -> Result<()> {
         }))
     };
     let before = kept()?;
+    NORTH.system().apply(json!({
+        "apiVersion": "networking.k8s.io/v1", "kind": "NetworkPolicy",
+        "metadata": {"name": "farside-gateway"}, "spec": {"podSelector": {}, "ingress": [{}]},
+    }))?;
     let upgrade = ["install", "--apply", "--set=logFormat=json", "--set=gateway.podLabels=null"];
     let said = progress(
         NORTH.farside(&upgrade).arg("--set=controller.podDisruptionBudget.enabled=false"),
@@ -148,6 +152,7 @@ fn an_upgrade_keeps_everything(ns: &Namespace) -> Result<()> {
     assert_eq!(gateway["replicas"], 1, "earlier settings stay");
     assert_eq!(gateway["template"]["metadata"]["labels"]["era"], Value::Null);
     assert_eq!(NORTH.system().find("poddisruptionbudget/farside-controller")?, None);
+    NORTH.system().get("networkpolicy/farside-gateway").context("the operator's own stays")?;
     let logs = eventually("the new controller leads", || {
         let logs = NORTH.system().logs(&NORTH.leader()?)?;
         ensure!(logs.starts_with('{'), "{logs}");

@@ -1,6 +1,7 @@
 //! One link: its connection, the peer's version, clock and certificate, and its mirrors.
 
 use farside_model::Problem;
+use farside_model::link::GatewayProtocol;
 use farside_model::report::ServiceReport;
 use jiff::{SignedDuration, Timestamp};
 
@@ -75,12 +76,18 @@ fn peer(link: &Link, survey: &Survey, now: Timestamp, findings: &mut Findings) {
 fn catalog(link: &Link, findings: &mut Findings) {
     let (name, services) = (link.name(), &link.report.services);
     if services.is_empty() {
+        let grant = match link.kind == Link::KIND
+            && link.spec.gateway_protocol == GatewayProtocol::Farside
+        {
+            true => "the grant there covers its namespace and that ",
+            false => "",
+        };
         return findings.warn(
             "EmptyCatalog",
             format!("{name} admits this cluster, but no Service is imported from it"),
             format!(
-                "label one farside.dev/exported=true in {name}, and see that the grant there \
-                 covers its namespace and that the link's selector matches"
+                "label one mirror.linkerd.io/exported=true in {name}, and see that {grant}the \
+                 link's selector matches"
             ),
         );
     }

@@ -24,12 +24,19 @@ pub async fn all(
         wanted.iter().partition(|object| object["apiVersion"] == "farside.dev/v1");
     let had_namespace = has_namespace(cluster, patience).await?;
     rehearse(cluster, &parts, had_namespace).await?;
+    for object in &peers {
+        // The definition may be missing or older as yet, so only a verdict on the values counts.
+        match objects::rehearse(cluster, object).await {
+            Err(error) if has_status(&error, 422) => return Err(error),
+            Ok(()) | Err(_) => {}
+        }
+    }
     write_service(cluster, &parts, had_namespace).await?;
     for object in parts {
         objects::apply(cluster, &kubectl::with_record(object)).await?;
     }
     for object in unwanted {
-        objects::delete(cluster, object).await?;
+        remove_if_ours(cluster, object).await?;
     }
     for crd in manifests::crds() {
         let established = async || {
@@ -48,6 +55,16 @@ pub async fn all(
         objects::apply(cluster, &kubectl::with_record(object)).await?;
     }
     output::done(format_args!("applied {} objects in {cluster}", wanted.len()));
+    Ok(())
+}
+
+/// An operator may have written their own object of that name, in place of ours.
+async fn remove_if_ours(cluster: &Cluster, object: &Value) -> anyhow::Result<()> {
+    let Some(found) = objects::find(cluster, object).await? else { return Ok(()) };
+    if found.labels().get(keys::APP_NAME).is_some_and(|name| name == "farside") {
+        objects::delete(cluster, object).await?;
+        output::done(format_args!("deleted {}, which is switched off", objects::title(object)));
+    }
     Ok(())
 }
 
@@ -90,7 +107,7 @@ async fn rehearse(cluster: &Cluster, wanted: &[&Value], has_namespace: bool) -> 
             object["metadata"]["namespace"] = "default".into();
             match objects::rehearse(cluster, &object).await {
                 // A policy of that other namespace says nothing about ours.
-                Err(error) if is_forbidden(&error) => {}
+                Err(error) if has_status(&error, 403) => {}
                 outcome => outcome?,
             }
         } else {
@@ -101,8 +118,8 @@ async fn rehearse(cluster: &Cluster, wanted: &[&Value], has_namespace: bool) -> 
     Ok(())
 }
 
-fn is_forbidden(error: &anyhow::Error) -> bool {
-    matches!(error.downcast_ref(), Some(kube::Error::Api(status)) if status.is_forbidden())
+fn has_status(error: &anyhow::Error, code: u16) -> bool {
+    matches!(error.downcast_ref(), Some(kube::Error::Api(status)) if status.code == code)
 }
 
 pub async fn wait_until_running(

@@ -37,18 +37,23 @@ pub fn switched_off(values: &Values) -> Vec<Value> {
 
 pub fn namespace() -> Value {
     let labels = json!({"pod-security.kubernetes.io/enforce": "restricted"});
-    objects::new("v1", "Namespace", keys::NAMESPACE, json!({"metadata": {"labels": labels}}))
+    let metadata = json!({"labels": labels, "annotations": never_pruned()});
+    objects::new("v1", "Namespace", keys::NAMESPACE, json!({"metadata": metadata}))
 }
 
-/// Deleting a definition deletes every link, and with them every mirror, so no tool may prune one.
+/// The namespace would take the CA with it, and a definition every link and mirror.
+fn never_pruned() -> Value {
+    json!({
+        "helm.sh/resource-policy": "keep",
+        "argocd.argoproj.io/sync-options": "Prune=false,Delete=false",
+    })
+}
+
 pub fn crds() -> [Value; 2] {
     [ClusterLink::crd(), ClusterGrant::crd()].map(|crd| {
         let mut crd = json!(crd);
         crd["metadata"]["labels"] = json!({keys::APP_NAME: "farside"});
-        crd["metadata"]["annotations"] = json!({
-            "helm.sh/resource-policy": "keep",
-            "argocd.argoproj.io/sync-options": "Prune=false,Delete=false",
-        });
+        crd["metadata"]["annotations"] = never_pruned();
         // The API server drops empty lists, and a tool that compares would see a difference.
         if let Some(names) = crd["spec"]["names"].as_object_mut() {
             names.retain(|_, value| *value != json!([]));

@@ -107,7 +107,7 @@ impl Install {
 
     /// Adds to `given` what the cluster knows: its domain, and the settings of an earlier install.
     async fn completed(&self, cluster: &Cluster, given: Value) -> anyhow::Result<Value> {
-        let mut chosen = json!({});
+        let (mut chosen, mut earlier) = (json!({}), Value::Null);
         if let Some(installed) = cluster.find_installation().await? {
             let name = installed.name.as_str();
             ensure!(
@@ -116,16 +116,27 @@ impl Install {
                  --context and --cluster-name, or uninstall first to rename it to {}",
                 given["clusterName"]
             );
-            chosen = self.settings.kept(earlier_settings(cluster).await?);
+            earlier = earlier_settings(cluster).await?;
+            chosen = self.settings.kept(earlier.clone());
             overlay(&mut chosen, json!({"clusterName": name, "clusterDomain": installed.domain}));
         }
         overlay(&mut chosen, given);
+        if let (Some(name), None) = (issuer_secret(&earlier), issuer_secret(&chosen)) {
+            output::warning(format_args!(
+                "this stops using the issuer in the Secret {name}, which peers trust; pass \
+                 --issuer-secret {name} to keep it"
+            ));
+        }
         if chosen["clusterDomain"].is_null() {
             settings::require(&chosen)?;
             chosen["clusterDomain"] = domain::find(cluster).await?.into();
         }
         Ok(chosen)
     }
+}
+
+fn issuer_secret(settings: &Value) -> Option<&str> {
+    settings["identity"]["issuerSecret"].as_str().filter(|name| !name.is_empty())
 }
 
 async fn earlier_settings(cluster: &Cluster) -> anyhow::Result<Value> {

@@ -61,6 +61,10 @@ impl SettingArgs {
                 overlay(&mut given, document);
             }
         }
+        // As the chart's own values.yaml leaves it, which must not cost the cluster its issuer.
+        if given["identity"]["issuerSecret"] == "" {
+            given["identity"].as_object_mut().map(|identity| identity.remove("issuerSecret"));
+        }
         self.set.iter().for_each(|assignment| overlay(&mut given, assignment.clone()));
         for (path, flag) in [
             ("clusterName", json!(self.cluster_name)),
@@ -142,6 +146,21 @@ pub fn nested(path: &str, value: Value) -> Value {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[derive(clap::Parser)]
+    struct Command {
+        #[command(flatten)]
+        settings: SettingArgs,
+    }
+
+    #[test]
+    fn a_copy_of_the_charts_values_keeps_the_issuer() {
+        let file = concat!(env!("CARGO_MANIFEST_DIR"), "/../../chart/values.yaml");
+        let Command { settings } = clap::Parser::parse_from(["install", "-f", file]);
+        let mut chosen = settings.kept(json!({"identity": {"issuerSecret": "mine"}}));
+        overlay(&mut chosen, settings.given().unwrap());
+        assert_eq!(chosen["identity"]["issuerSecret"], "mine");
+    }
 
     #[test]
     fn an_assignment_is_text_unless_it_is_plainly_more() {

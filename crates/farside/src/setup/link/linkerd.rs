@@ -15,9 +15,9 @@ use serde_json::json;
 use super::exporter::Exporter;
 use crate::cluster::{Cluster, ClusterArgs};
 use crate::output;
-use crate::setup::flags;
-use crate::setup::peer::Member;
+use crate::setup::peer::{Change, Member};
 use crate::setup::wait::Patience;
+use crate::setup::{flags, reader};
 
 const ISSUER_REMEDY: &str = "give it an issuer under one of them, with `farside install \
                              --issuer-cert FILE --issuer-key FILE --trust-roots FILE`";
@@ -25,9 +25,9 @@ const ISSUER_REMEDY: &str = "give it an issuer under one of them, with `farside 
 #[derive(Args)]
 #[command(next_help_heading = "Linking to Linkerd")]
 pub struct LinkerdFlags {
-    /// What the exporter's gateway speaks
-    #[arg(long, value_name = "PROTOCOL", value_enum, ignore_case = true, default_value_t)]
-    gateway_protocol: Protocol,
+    /// What the exporter's gateway speaks [default: farside]
+    #[arg(long, value_name = "PROTOCOL", value_enum, ignore_case = true)]
+    gateway_protocol: Option<Protocol>,
     /// What the Linkerd cluster is called, in the link and in mirrors' names [default: its context]
     #[arg(long, value_name = "NAME")]
     cluster_name: Option<ClusterName>,
@@ -37,14 +37,14 @@ pub struct LinkerdFlags {
     /// Where Linkerd's gateway runs [default: linkerd-multicluster]
     #[arg(long, value_name = "NAME", value_parser = flags::namespace)]
     gateway_namespace: Option<String>,
-    /// The remote-access account there, whose token the importer gets [default: Linkerd's own]
+    /// The remote-access account there, whose token the importer gets [default: as before, or
+    /// Linkerd's own]
     #[arg(long, value_name = "NAME")]
     service_account_name: Option<String>,
 }
 
-#[derive(Clone, Copy, Default, PartialEq, ValueEnum)]
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
 enum Protocol {
-    #[default]
     Farside,
     Linkerd,
 }
@@ -59,12 +59,25 @@ struct Mesh {
 
 impl LinkerdFlags {
     pub fn are_in_use(&self) -> bool {
-        self.gateway_protocol == Protocol::Linkerd
+        self.gateway_protocol == Some(Protocol::Linkerd)
     }
 
-    pub async fn exporter(&self, access: &ClusterArgs) -> anyhow::Result<Exporter> {
+    pub fn ensure_protocol_stays(&self, link: &Change) -> anyhow::Result<()> {
+        ensure!(
+            self.gateway_protocol.is_some() || link.field("gatewayProtocol") != "Linkerd",
+            "this link leads to Linkerd's gateway: pass --gateway-protocol linkerd to keep it so, \
+             or --gateway-protocol farside"
+        );
+        Ok(())
+    }
+
+    pub async fn exporter(
+        &self,
+        access: &ClusterArgs,
+        importer: Option<&Member>,
+    ) -> anyhow::Result<Exporter> {
         if self.are_in_use() {
-            return self.linkerd(access.connect().await?).await;
+            return self.linkerd(access.connect().await?, importer).await;
         }
         let names = [&self.linkerd_namespace, &self.gateway_namespace, &self.service_account_name];
         ensure!(
@@ -75,13 +88,21 @@ impl LinkerdFlags {
         Exporter::farside(access).await
     }
 
-    async fn linkerd(&self, cluster: Cluster) -> anyhow::Result<Exporter> {
+    async fn linkerd(
+        &self,
+        cluster: Cluster,
+        importer: Option<&Member>,
+    ) -> anyhow::Result<Exporter> {
         let name = self.cluster_name.clone().or_else(|| cluster.context.parse().ok());
         let name =
             name.with_context(|| format!("{cluster} will not do as a name; pass --cluster-name"))?;
         let control = self.linkerd_namespace.as_deref().unwrap_or(keys::CONTROL_PLANE_NAMESPACE);
         let home = self.gateway_namespace.as_deref().unwrap_or(keys::MULTICLUSTER_NAMESPACE);
         let account = self.service_account_name.as_deref().unwrap_or(keys::REMOTE_ACCESS_ACCOUNT);
+        let earlier = match importer.filter(|_| self.service_account_name.is_none()) {
+            Some(importer) => reader::earlier_token(&importer.cluster, &name).await?,
+            None => None,
+        };
 
         let mesh = mesh(&cluster, control).await?;
         let anchors = TrustRoots::from_pem(&mesh.anchors)
@@ -96,7 +117,7 @@ impl LinkerdFlags {
             domain: mesh.domain,
             gateway: (home.to_owned(), keys::GATEWAY.to_owned()),
             member: None,
-            token: Some((home.to_owned(), token_secret(&cluster, home, account).await?)),
+            token: Some((home.to_owned(), token_secret(&cluster, home, account, earlier).await?)),
             fields,
             cluster,
         })
@@ -164,12 +185,26 @@ async fn gateway_identity(cluster: &Cluster, namespace: &str) -> anyhow::Result<
     })
 }
 
-async fn token_secret(cluster: &Cluster, namespace: &str, account: &str) -> anyhow::Result<String> {
+/// The Secret that the importer has its token from or, lacking that, one of `account`.
+async fn token_secret(
+    cluster: &Cluster,
+    namespace: &str,
+    account: &str,
+    earlier: Option<String>,
+) -> anyhow::Result<String> {
     let tokens = ListParams::default().fields("type=kubernetes.io/service-account-token");
     let secrets = Api::<Secret>::namespaced(cluster.client.clone(), namespace);
     let listed = secrets.list_metadata(&tokens).await;
     let listed =
         listed.with_context(|| format!("cannot list the Secrets of {namespace} in {cluster}"))?;
+    if let Some(name) = earlier.filter(|name| !reader::is_account(name)) {
+        ensure!(
+            listed.iter().any(|secret| secret.name_any() == name),
+            "{cluster} no longer has the link's token {namespace}/{name}; pass \
+             --service-account-name"
+        );
+        return Ok(name);
+    }
     let owner = "kubernetes.io/service-account.name";
     let found = listed.iter().find(|s| s.annotations().get(owner).is_some_and(|o| o == account));
     found.map(ResourceExt::name_any).with_context(|| {

@@ -82,15 +82,13 @@ impl Link {
             "--namespaces and --services belong to the grant: add --into, or pass them to \
              `farside allow`"
         );
-        let exporter = self.linkerd.exporter(access).await?;
-        match &self.into {
-            None => self.print(&exporter).await,
-            Some(context) => {
-                let importer = Member::connect(&access.with_context(context)).await?;
-                importer.ensure_is_not(&exporter.cluster, &exporter.name)?;
-                self.apply(&exporter, &importer).await
-            }
-        }
+        let Some(context) = &self.into else {
+            return self.print(&self.linkerd.exporter(access, None).await?).await;
+        };
+        let importer = Member::connect(&access.with_context(context)).await?;
+        let exporter = self.linkerd.exporter(access, Some(&importer)).await?;
+        importer.ensure_is_not(&exporter.cluster, &exporter.name)?;
+        self.apply(&exporter, &importer).await
     }
 
     async fn print(&self, exporter: &Exporter) -> anyhow::Result<()> {
@@ -171,6 +169,7 @@ impl Link {
         }
         let here = importer.map(|importer| &importer.cluster);
         let mut link = Change::start::<ClusterLink>(&exporter.name, here).await?;
+        self.linkerd.ensure_protocol_stays(&link)?;
         link.set(self.fields.given())?;
         link.set(exporter.fields.clone())?;
 
