@@ -5,6 +5,7 @@
 //! and leaves the queue with only the units that need something.
 
 mod apply;
+mod feedback;
 mod passes;
 mod progress;
 mod queue;
@@ -18,16 +19,14 @@ use std::time::Duration;
 
 use farside_model::report::ServedRoutes;
 use farside_model::{CatalogEvent, ClusterLinkSpec, ClusterName, Problem};
-use farside_plan::{Dialect, Kind, Object, Seen, Unit, Verb, World, Write};
-use farside_runtime::watch::Change;
+use farside_plan::{Dialect, Kind, Unit, Verb, World, Write};
 use jiff::Timestamp;
 use tokio::time::{Instant, sleep_until};
 
-use self::apply::{Applier, Outcome};
-use self::passes::{Applied, Pass, Passes};
+use self::apply::Applier;
+use self::passes::{Pass, Passes};
 use self::progress::Progress;
 use self::queue::{Priority, Queue};
-use self::setbacks::Setbacks;
 pub use self::summary::Summary;
 pub use self::watches::Scope;
 use self::watches::Watches;
@@ -267,48 +266,6 @@ impl Engine {
         }
     }
 
-    fn observe(&mut self, kind: Kind, change: Change<Object>) {
-        match change {
-            Change::Put(object) => {
-                let mut units = self.world.observe(object, Seen::Watched);
-                self.drop_busy(&mut units);
-                // A stored shard frees many units at once, which then keep their place in the queue.
-                if kind == Kind::Shard {
-                    self.resume(units)
-                } else {
-                    self.put_back(units, Priority::Change)
-                }
-            }
-            Change::Deleted(object) => {
-                let mut units = self.world.observe_deletion(&object);
-                self.drop_busy(&mut units);
-                self.put_back(units, Priority::Next);
-            }
-            Change::Listed(object) => {
-                let units = self.world.observe(object, Seen::Listed);
-                self.add_to_survey(units);
-            }
-            Change::ListEnd(present) => {
-                self.watches.unlisted.remove(&kind);
-                let units = self.world.end_list(kind, &present);
-                self.add_to_survey(units);
-            }
-            Change::Failed(_) => {}
-        }
-    }
-
-    fn put_back(&mut self, units: Vec<Unit>, priority: Priority) {
-        for unit in &units {
-            self.progress.entry(unit.clone()).or_default().setbacks.note_disturbance();
-        }
-        self.enqueue(units, priority);
-    }
-
-    /// A busy unit is planned again anyway, and the echo of its own writes makes it no more urgent.
-    fn drop_busy(&self, units: &mut Vec<Unit>) {
-        units.retain(|unit| !self.progress.get(unit).is_some_and(|progress| progress.busy));
-    }
-
     fn survey_all(&mut self) {
         let units = self.world.units(None);
         for unit in units.iter().filter(|unit| self.world.objects.has_any(unit)) {
@@ -355,13 +312,6 @@ impl Engine {
             } else {
                 self.queue.push(unit, priority);
             }
-        }
-    }
-
-    fn resume(&mut self, units: Vec<Unit>) {
-        for unit in units {
-            let started = self.world.objects.has_any(&unit);
-            self.enqueue(vec![unit], if started { Priority::Change } else { Priority::Bulk });
         }
     }
 
@@ -444,58 +394,5 @@ impl Engine {
             writes.iter().for_each(|write| self.table.setbacks.sending(write));
             self.passes.start(Pass { unit: None, priority: Priority::Change }, writes);
         }
-    }
-
-    fn finish(&mut self, Pass { unit, priority }: Pass, results: Vec<Applied>) {
-        self.revision += 1;
-        let progress = match &unit {
-            Some(unit) => self.progress.entry(unit.clone()).or_default(),
-            None => &mut self.table,
-        };
-        let mut touched = Vec::new();
-        for applied in results {
-            touched.extend(absorb(&mut self.world, &mut progress.setbacks, applied));
-        }
-        if let Some(unit) = &unit {
-            self.world.objects.release_all(unit);
-        }
-        progress.busy = false;
-        let own = if progress.relisting { Priority::Relist } else { Priority::Next };
-        let priority = progress.again.take().into_iter().fold(priority.min(own), Priority::min);
-        match unit {
-            None => {
-                self.drop_busy(&mut touched);
-                self.resume(touched);
-            }
-            Some(unit) => {
-                touched.push(unit);
-                self.enqueue(touched, priority);
-            }
-        }
-    }
-}
-
-/// Tells the world and the setbacks what came of a write. Returns the units that it concerns.
-fn absorb(world: &mut World, setbacks: &mut Setbacks, applied: Applied) -> Vec<Unit> {
-    let Applied { object, uid, verb, outcome } = applied;
-    let stored = match outcome {
-        Outcome::Stored(stored) | Outcome::Stale(Some(stored)) => Some(stored),
-        Outcome::Deleted | Outcome::Stale(None) => None,
-        Outcome::Throttled(_) => return Vec::new(),
-        Outcome::Refused(cause) => {
-            tracing::warn!(%object, ?verb, cause, "the API server refused a write");
-            setbacks.refused(&object, verb, &cause);
-            return Vec::new();
-        }
-        Outcome::Unavailable(cause) => {
-            tracing::warn!(%object, ?verb, cause, "a write failed; retrying");
-            setbacks.unanswered(&object);
-            return Vec::new();
-        }
-    };
-    setbacks.answered(&object);
-    match stored {
-        Some(stored) => world.observe(stored, Seen::Answered),
-        None => world.observe_absence(&object, uid.as_deref()),
     }
 }

@@ -38,7 +38,7 @@ pub async fn run(local: &mut Connection, mut remote: Stream) -> Ending {
             if local.observer.is_withdrawn() {
                 return Ending::Withdrawn;
             }
-            if local.has_failed() {
+            if local.take_failure().is_some() {
                 return Ending::Reset;
             }
         }
