@@ -35,6 +35,9 @@ pub fn exclusive_clusters<T>(test: impl FnOnce(&Lab) -> Result<T>) -> Result<T> 
     run(Turn::alone(), false, test)
 }
 
+/// Of one namespace's objects, when a test fails.
+const MOST_LINES: usize = 60;
+
 type Undo = Box<dyn FnOnce() -> Result<()> + Send>;
 
 pub struct Lab {
@@ -194,7 +197,8 @@ impl Lab {
         for (cluster, name) in namespaces.iter() {
             let get = ["get", "pods,services,endpointslices", "--request-timeout=5s"];
             if let Ok(objects) = cluster.namespace(name).kubectl(&get).run() {
-                eprintln!("=== {cluster}/{name}\n{objects}");
+                let shown: Vec<_> = objects.lines().take(MOST_LINES).collect();
+                eprintln!("=== {cluster}/{name}\n{}", shown.join("\n"));
             }
         }
     }

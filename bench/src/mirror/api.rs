@@ -1,8 +1,9 @@
 //! A thin client: JSON in, JSON out, and no rate limit.
 
-use anyhow::Result;
+use anyhow::{Result, anyhow};
 use farside_e2e::{Cluster, Value, kubelab};
 use futures::{Stream, StreamExt, TryStreamExt};
+use kube::api::{ListParams, WatchParams};
 use kube::config::{KubeConfigOptions, Kubeconfig};
 use kube::core::{Request, WatchEvent};
 
@@ -63,19 +64,25 @@ impl Api {
         Ok(farside_e2e::items(&list, "/items").to_vec())
     }
 
-    /// Each state of the objects with these labels. The watch is open when this returns.
+    /// Each later state of the objects with these labels. The watch is open when this returns.
     pub async fn watch(
         &self,
         namespace: &str,
         kind: &str,
         labels: &str,
-    ) -> Result<impl Stream<Item = Value> + use<>> {
-        let request = collection(namespace, kind)
-            .watch(&kube::api::WatchParams::default().labels(labels), "0")?;
+    ) -> Result<impl Stream<Item = Result<Value>> + use<>> {
+        // With no version, the API server would first go through every object that it has.
+        let collection = collection(namespace, kind);
+        let list: Value =
+            self.0.request(collection.list(&ListParams::default().labels(labels))?).await?;
+        let version = farside_e2e::text(&list, "/metadata/resourceVersion")?;
+        let request = collection.watch(&WatchParams::default().labels(labels), &version)?;
         let events = self.0.request_events::<Value>(request).await?;
         Ok(events.filter_map(async |event| match event {
-            Ok(WatchEvent::Added(object) | WatchEvent::Modified(object)) => Some(object),
-            _ => None,
+            Ok(WatchEvent::Added(object) | WatchEvent::Modified(object)) => Some(Ok(object)),
+            Ok(WatchEvent::Deleted(_) | WatchEvent::Bookmark(_)) => None,
+            Ok(WatchEvent::Error(status)) => Some(Err(anyhow!("{}", status.message))),
+            Err(error) => Some(Err(error.into())),
         }))
     }
 }
@@ -85,8 +92,7 @@ pub async fn for_each(
     concurrency: usize,
     work: impl AsyncFn(usize) -> Result<()>,
 ) -> Result<()> {
-    futures::stream::iter(0..count)
-        .map(Ok)
+    futures::stream::iter((0..count).map(Ok))
         .try_for_each_concurrent(concurrency, |index| work(index))
         .await
 }

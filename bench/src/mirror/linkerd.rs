@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 use farside_e2e::linkerd::{Controller, Extension, REMOTE_ACCESS, kubeconfig};
-use farside_e2e::{CLUSTERS, EAST, Lab, WEST, each, json};
+use farside_e2e::{CLUSTERS, EAST, Lab, WEST, json};
 
 use super::api::{Api, for_each};
 use super::bare::Template;
@@ -26,12 +26,7 @@ struct East {
 
 pub fn prepare(lab: &Lab) -> Result<Extension> {
     lab.remove_farside(&CLUSTERS)?;
-    each([EAST, WEST], |cluster| {
-        // An earlier run's may still be terminating.
-        let delete = cluster.kubectl(&["delete", "namespace", "--ignore-not-found"]);
-        delete.args((0..NAMESPACES).map(namespace)).run()?;
-        (0..NAMESPACES).try_for_each(|i| lab.create_namespace(cluster, &namespace(i)))
-    })?;
+    super::create_namespaces(lab)?;
     let extension = Extension::install(lab, false)?;
     extension.apply_secret(&kubeconfig(&extension.home.west, REMOTE_ACCESS)?)?;
     // Their work is the same for any client. The second copies Endpoints into slices, at its own pace.

@@ -9,7 +9,7 @@ mod west;
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
-use farside_e2e::{CLUSTERS, EAST, Lab, WEST, each, exclusive, exclusive_clusters};
+use farside_e2e::{CLUSTERS, Cluster, EAST, Lab, WEST, each, exclusive, exclusive_clusters};
 
 use self::api::Api;
 use self::east::East;
@@ -64,11 +64,19 @@ fn prepare(lab: &Lab) -> Result<()> {
             cluster.kubectl(&["delete", &format!("clusterlink/{peer}")]).run()?;
         }
     }
-    each([EAST, WEST], |cluster| {
-        (0..NAMESPACES).try_for_each(|i| lab.create_namespace(cluster, &namespace(i)))
-    })?;
+    create_namespaces(lab)?;
     // Its work is the same for any client, and on a small machine would hide the difference.
     lab.stop(EAST, "kube-proxy")
+}
+
+fn create_namespaces(lab: &Lab) -> Result<()> {
+    let create = |cluster: Cluster| {
+        // An earlier run's may still be terminating.
+        let delete = cluster.kubectl(&["delete", "namespace", "--ignore-not-found"]);
+        delete.args((0..NAMESPACES).map(namespace)).run()?;
+        (0..NAMESPACES).try_for_each(|i| lab.create_namespace(cluster, &namespace(i)))
+    };
+    each([EAST, WEST], create).map(drop)
 }
 
 async fn measure(services: usize, samples: usize) -> Result<()> {

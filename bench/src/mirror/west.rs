@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use farside_e2e::{Value, items, json};
-use futures::StreamExt;
+use futures::TryStreamExt;
 
 use super::api::{Api, for_each};
 use super::{NAMESPACES, PODS, SMALL, name, namespace};
@@ -69,10 +69,10 @@ impl West {
         };
         let states = east.watch(&namespace(service), kind, &labels).await?;
         let lists_it = |root: &Value| items(root, list).iter().any(|e| e["hostname"] == hostname);
-        let mut listed = pin!(states.filter(|slice| std::future::ready(lists_it(slice))));
+        let mut listed = pin!(states.try_filter(|slice| std::future::ready(lists_it(slice))));
         let started = Instant::now();
         self.api.patch(&namespace(service), "endpointslices", &name(service), patch).await?;
-        listed.next().await.context("the root never listed the pod")?;
+        listed.try_next().await?.context("the root never listed the pod")?;
         Ok(started.elapsed())
     }
 
