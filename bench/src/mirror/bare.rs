@@ -66,6 +66,8 @@ impl Template {
     /// The time to create one ClusterIP Service.
     pub async fn create_one(&self, api: &Api, index: usize) -> Result<Duration> {
         let service = json!({"metadata": {"name": "bare"}, "spec": {"ports": [{"name": "db", "port": 5432}]}});
+        // The limit must not include a handshake: the last watch has used up a connection.
+        api.list(&namespace(index), "secrets").await?;
         let started = Instant::now();
         api.create(&namespace(index), "services", &service).await?;
         let time = started.elapsed();
