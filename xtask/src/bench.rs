@@ -3,7 +3,6 @@
 use std::process::Command;
 
 use anyhow::Result;
-use farside_e2e::CLUSTERS;
 
 use crate::lab::{self, Lab};
 use crate::process::{self, cargo, target_dir};
@@ -21,7 +20,7 @@ pub fn run(Args { name, args }: Args) -> Result<()> {
     lab::set_up(&[])?;
     let binaries = ["--bin", "farside", "--bin", "farside-bench"];
     process::run(cargo(["build", "--release", "--workspace"]).args(binaries))?;
-    let only_help = args.iter().any(|arg| arg == "--help");
-    let _lab = if only_help { None } else { Some(Lab::with(&CLUSTERS)?) };
+    // Three idle clusters take a third of a core from what is measured without them.
+    let _lab = Lab::on_demand()?;
     process::run(Command::new(target_dir()?.join("release/farside-bench")).arg(name).args(args))
 }

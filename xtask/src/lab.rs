@@ -18,8 +18,13 @@ pub fn set_up(extras: &[&str]) -> Result<()> {
 }
 
 impl Lab {
+    /// For a program that starts the lab when it needs it.
+    pub fn on_demand() -> Result<Self> {
+        Ok(Self { started_here: !kubelab::is_up()? })
+    }
+
     pub fn with(clusters: &[Cluster]) -> Result<Self> {
-        let lab = Self { started_here: !kubelab::is_up()? };
+        let lab = Self::on_demand()?;
         eprintln!("{} the lab", if lab.started_here { "Starting" } else { "Reusing" });
         kubelab::ensure_up(clusters)?;
         Ok(lab)

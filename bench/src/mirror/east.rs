@@ -10,7 +10,7 @@ use super::api::Api;
 use super::west::SIZE_LABEL;
 use super::{NAMESPACES, OBJECTS_PER_SERVICE, SMALL, namespace};
 
-const POLL: Duration = Duration::from_millis(25);
+const POLL: Duration = Duration::from_millis(100);
 const PATIENCE: Duration = Duration::from_secs(600);
 const MIRROR_KINDS: [&str; 3] = ["services", "endpointslices", "endpoints"];
 

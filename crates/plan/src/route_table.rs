@@ -45,14 +45,18 @@ struct ShardState {
     meta: Option<ObjectMeta>,
     /// The highest generation that was ever stored or served.
     floor: u64,
+    /// Whether the stored routes are not the wanted ones. Every turn of the controller asks.
+    differs: bool,
 }
 
 impl ShardState {
     fn is_stored(&self) -> bool {
-        self.meta.is_some()
-            && self.stored.generation >= self.floor
-            && self.stored.routes == self.wanted
-            && self.stored.unconfirmed == self.unconfirmed
+        self.meta.is_some() && self.stored.generation >= self.floor && !self.differs
+    }
+
+    fn compare(&mut self) {
+        self.differs =
+            self.stored.routes != self.wanted || self.stored.unconfirmed != self.unconfirmed;
     }
 
     /// Whether a gateway may be serving the port, now or after the next write.
@@ -125,6 +129,7 @@ impl RouteTable {
         for (port, route) in missing.collect::<Vec<_>>() {
             self.shard(port).unconfirmed.insert(port, route);
         }
+        self.shards.values_mut().for_each(ShardState::compare);
     }
 
     /// Makes `routes` the source's routes. Returns whether planning again would differ.
@@ -135,7 +140,9 @@ impl RouteTable {
         let held = self.ports.range(&first..).map(|(route, _)| route).take_while(is_own);
         for route in held.filter(|route| !wanted.contains(route)).cloned().collect::<Vec<_>>() {
             if let Some(port) = self.ports.remove(&route) {
-                self.shard(port).wanted.remove(&port);
+                let shard = self.shard(port);
+                shard.wanted.remove(&port);
+                shard.compare();
             }
         }
         let starved: Vec<Route> =
@@ -164,6 +171,7 @@ impl RouteTable {
         shard.last_used = shard.last_used.max(port);
         shard.unconfirmed.remove(&port);
         shard.wanted.insert(port, route.clone());
+        shard.compare();
     }
 
     /// The port that the route had before the table was lost, if no one disputes it.
@@ -196,6 +204,7 @@ impl RouteTable {
         }
         for shard in self.shards.values_mut() {
             shard.unconfirmed.retain(|_, route| self.claimed_routes.contains_key(route));
+            shard.compare();
         }
         let let_go = |port: &u16| {
             let first_port = Shard::start_of(*port);
@@ -260,6 +269,7 @@ impl RouteTable {
         state.floor = state.floor.max(shard.generation);
         state.last_used = state.last_used.max(shard.last_used).min(*Shard::ports(first_port).end());
         state.stored = shard;
+        state.compare();
         sources.into_iter().collect()
     }
 
