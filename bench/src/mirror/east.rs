@@ -74,17 +74,15 @@ impl East {
     /// Stops the leader as a rollout would, and returns once the next one has its catalog.
     pub async fn restart(&mut self) -> Result<Duration> {
         let old = EAST.leader()?;
-        let standby = eventually("a standby is ready", || {
-            EAST.system().wait_ready("deployment/farside-controller")?;
-            let pods = EAST.farside_pods("controller")?;
-            let standby = pods.iter().find(|pod| {
-                pod["metadata"]["name"] != old && pod["metadata"]["deletionTimestamp"].is_null()
-            });
-            text(standby.context("there is none")?, "/status/podIP")
-        })?;
-        self.leader = standby;
+        EAST.system().wait_ready("deployment/farside-controller")?;
         let started = Instant::now();
         self.api.delete("farside", "pods", &old).await?;
+        // The old one's replacement may be quicker than the standby.
+        self.leader = eventually("another controller leads", || {
+            let leader = EAST.leader()?;
+            ensure!(leader != old, "the old one does");
+            address_of(&leader)
+        })?;
         until(|| Ok(self.metric("farside_link_up{link=\"west\"}")? == 1)).await?;
         Ok(started.elapsed())
     }
