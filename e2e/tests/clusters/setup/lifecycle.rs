@@ -57,6 +57,7 @@ fn a_bare_cluster_is_refused_and_left_bare() -> Result<()> {
         install().arg("--set=gateway.resources.limits.cpu=1m"),
         &["would refuse the Deployment"],
     )?;
+    refused(install().arg("--set=clusterDomain=cluster.local"), &["has \"north.cluster.local\""])?;
     assert_eq!(remains(NORTH)?, [""; 0]);
     refused(install().arg("--set=gateway.service.nodePort=1"), &["not in the valid range"])?;
     eventually_eq("its namespace goes again", [""; 0], || remains(NORTH))?;
@@ -137,6 +138,9 @@ fn an_upgrade_keeps_everything(ns: &Namespace) -> Result<()> {
         "apiVersion": "networking.k8s.io/v1", "kind": "NetworkPolicy",
         "metadata": {"name": "farside-gateway"}, "spec": {"podSelector": {}, "ingress": [{}]},
     }))?;
+    let stock =
+        NORTH.farside(&["install", "--apply", "-f"]).arg(workspace().join("chart/values.yaml"));
+    refused(stock, &["clusterDomain", "has \"north.cluster.local\""])?;
     let upgrade = ["install", "--apply", "--set=logFormat=json", "--set=gateway.podLabels=null"];
     let said = progress(
         NORTH.farside(&upgrade).arg("--set=controller.podDisruptionBudget.enabled=false"),

@@ -120,6 +120,9 @@ impl Install {
             chosen = self.settings.kept(earlier.clone());
             overlay(&mut chosen, json!({"clusterName": name, "clusterDomain": installed.domain}));
         }
+        if let Some(valued) = self.settings.domain_from_values(&given) {
+            ensure_domain_is(valued, chosen["clusterDomain"].as_str(), cluster).await?;
+        }
         overlay(&mut chosen, given);
         if let (Some(name), None) = (issuer_secret(&earlier), issuer_secret(&chosen)) {
             output::warning(format_args!(
@@ -133,6 +136,23 @@ impl Install {
         }
         Ok(chosen)
     }
+}
+
+/// A copy of the chart's values says `cluster.local`, whatever the cluster's domain is.
+async fn ensure_domain_is(
+    valued: &str,
+    installed: Option<&str>,
+    cluster: &Cluster,
+) -> anyhow::Result<()> {
+    let known = match installed {
+        Some(domain) => Some(domain.to_owned()),
+        None => domain::find(cluster).await.ok(),
+    };
+    let Some(known) = known.filter(|known| known != valued) else { return Ok(()) };
+    bail!(
+        "the values give clusterDomain {valued:?}, but {cluster} has {known:?}: correct them, or \
+         insist with --cluster-domain"
+    )
 }
 
 fn issuer_secret(settings: &Value) -> Option<&str> {

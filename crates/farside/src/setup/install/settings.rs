@@ -85,6 +85,11 @@ impl SettingArgs {
         Ok(given)
     }
 
+    /// The domain in `given`, unless its own flag gave it.
+    pub fn domain_from_values<'a>(&self, given: &'a Value) -> Option<&'a str> {
+        given["clusterDomain"].as_str().filter(|_| self.cluster_domain.is_none())
+    }
+
     /// What stays of the `earlier` settings. A values file says all that there is, but leaving the
     /// issuer out of it must not give the cluster a new identity.
     pub fn kept(&self, earlier: Value) -> Value {
