@@ -26,8 +26,8 @@ impl Catalog {
         let list_services = || {
             // This list serves every grant that has been set so far.
             let _ = self.relist.notified().now_or_never();
-            let not_mirrors = format!("{}!={}", keys::MANAGED_BY, keys::MANAGER);
-            changes(Api::all(client.clone()), Config::default().labels(&not_mirrors))
+            // Mirrors too: an endpoint at one of their addresses would be transit.
+            changes(Api::all(client.clone()), Config::default())
         };
         let mut services = list_services();
         let mut slices = if with_endpoints {

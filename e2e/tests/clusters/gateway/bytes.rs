@@ -31,14 +31,14 @@ fn closes_and_resets_arrive_as_they_were_sent() -> Result<()> {
         };
 
         // The client closes its half, and still gets an answer.
-        let mut socket = client.open(&server, "sum")?;
+        let mut socket = client.open_patiently(&server, "sum")?;
         socket.write_all(&data)?;
         socket.shutdown(Shutdown::Write)?;
-        assert_eq!(std::io::read_to_string(socket)?, whole);
+        assert_eq!(std::io::read_to_string(socket).context("the sum")?, whole);
 
         // The server closes its half, and still reads.
         let mut socket = client.open(&server, "half-close a")?;
-        assert_eq!(socket.read(&mut [0])?, 0);
+        assert_eq!(socket.read(&mut [0]).context("the half-close")?, 0);
         socket.write_all(&data)?;
         drop(socket);
         assert_eq!(outcome("a")?, whole);
@@ -46,8 +46,9 @@ fn closes_and_resets_arrive_as_they_were_sent() -> Result<()> {
         // Either side closes with megabytes that the other has not read.
         client.open(&server, "upload b")?.write_all(&data)?;
         assert_eq!(outcome("b")?, whole);
-        let (socket, mut received) = (client.open(&server, &format!("download {WORDS}"))?, vec![]);
-        while (&socket).take(64 << 10).read_to_end(&mut received)? > 0 {
+        let (socket, mut received) =
+            (client.open_patiently(&server, &format!("download {WORDS}"))?, vec![]);
+        while (&socket).take(64 << 10).read_to_end(&mut received).context("the download")? > 0 {
             std::thread::sleep(Duration::from_millis(5));
         }
         assert!(received == data, "{} of {} bytes came", received.len(), data.len());

@@ -118,6 +118,13 @@ impl Caller {
         Ok(socket)
     }
 
+    /// For a command whose answer comes behind megabytes, which a busy machine takes long to move.
+    pub fn open_patiently(&self, server: &Server, command: &str) -> Result<TcpStream> {
+        let socket = self.open(server, command)?;
+        socket.set_read_timeout(Some(Duration::from_secs(120)))?;
+        Ok(socket)
+    }
+
     /// One short connection, from greeting to clean close.
     pub fn call(&self, server: &Server) -> Result<()> {
         exchange(&self.open(server, "echo")?)
