@@ -19,6 +19,8 @@ pub fn servers(space: &Space, name: &str, replicas: u32) -> Result<()> {
     }
     let container = json!({
         "name": "server", "image": *loaded, "args": [PORT.to_string(), SECOND_PORT.to_string()],
+        // With no request, a pod gets a fortieth of what the gateways get on a busy node.
+        "resources": {"requests": {"cpu": "20m"}},
     });
     drop(loaded);
     export(space, name, json!({"clusterIP": "None", "selector": {"app": name}}))?;

@@ -44,7 +44,6 @@ fn links_and_mirrors(lab: &Lab, ns: &Namespace) -> Result<()> {
         link("nameless", "gatewayAddresses", json!(["gateway.invalid:4143"])),
         link("impostor", "headless", json!(true)),
         link("garbled", "trustRoots", json!("-----BEGIN CERTIFICATE-----\nMIIB")),
-        link("keyless", "kubeconfigSecret", json!("absent")),
     ]))?;
     NORTH.patch("clusterlink/east", json!({"spec": {"trustRoots": west["trustRoots"]}}))?;
     let _fast_clock = Process::gateway_with_a_fast_clock()?;
@@ -69,7 +68,6 @@ fn links_and_mirrors(lab: &Lab, ns: &Namespace) -> Result<()> {
             ("failed Unresolved", "link nameless"),
             ("failed WrongPeerName", "link impostor"),
             ("failed InvalidTrustRoots", "link garbled"),
-            ("failed MissingSecret", "link keyless"),
             ("failed UntrustedPeer", "link east"),
             ("failed ClockSkew", "s ahead of ours"),
             ("failed MissingNamespace", &homeless.name),
@@ -85,9 +83,14 @@ fn links_and_mirrors(lab: &Lab, ns: &Namespace) -> Result<()> {
     let traces = [("clash-west", "record NameConflict"), (&outsider, "caller OtherNamespace")];
     each(traces, |(args, end)| trace_ends(&ns.north, args, end))?;
 
-    WEST.kubectl(&["delete", "clustergrant/north"]).run()?;
-    let spec = json!({"gatewayAddresses": west["gatewayAddresses"], "clients": null});
+    // A gateway's fault is named before the Secret's, so this needs a link that has none.
+    let spec = json!({"gatewayAddresses": west["gatewayAddresses"], "kubeconfigSecret": "absent"});
     NORTH.patch("clusterlink/west", json!({"spec": spec}))?;
+    check_finds(NORTH, &[("failed MissingSecret", "link west")])?;
+
+    WEST.kubectl(&["delete", "clustergrant/north"]).run()?;
+    NORTH
+        .patch("clusterlink/west", json!({"spec": {"kubeconfigSecret": null, "clients": null}}))?;
     check_finds(NORTH, &[("failed NoGrant", "link west")])?;
     trace_ends(&ns.north, "plain-west", "grant NoGrant")?;
     let table = NORTH.farside(&["gateways"]).run()?;
