@@ -138,8 +138,8 @@ fn an_upgrade_keeps_everything(ns: &Namespace) -> Result<()> {
         "apiVersion": "networking.k8s.io/v1", "kind": "NetworkPolicy",
         "metadata": {"name": "farside-gateway"}, "spec": {"podSelector": {}, "ingress": [{}]},
     }))?;
-    let stock =
-        NORTH.farside(&["install", "--apply", "-f"]).arg(workspace().join("chart/values.yaml"));
+    let values = workspace().join("chart/values.yaml");
+    let stock = NORTH.farside(&["install", "--apply"]).arg("-f").arg(values);
     refused(stock, &["clusterDomain", "has \"north.cluster.local\""])?;
     let upgrade = ["install", "--apply", "--set=logFormat=json", "--set=gateway.podLabels=null"];
     let said = progress(
