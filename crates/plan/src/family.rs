@@ -100,7 +100,7 @@ impl<'a> Family<'a> {
         let own = objects
             .service(&key)
             .filter(|own| own.identity.unit == self.unit && own.identity.hostname.is_none());
-        let existing = own.map(|own| &*own.object);
+        let existing = own.map(|own| &own.object);
         let per_pod =
             export.kind == ServiceKind::Headless && self.world.dialect().mirrors_pods(link, export);
         let mut pods = if per_pod {
@@ -253,7 +253,7 @@ impl<'a> Family<'a> {
         let services = || {
             objects
                 .services_of(&self.unit)
-                .map(|(key, own)| (key, own.identity.hostname.as_deref(), &*own.object))
+                .map(|(key, own)| (key, own.identity.hostname.as_deref(), &own.object))
         };
         let (pods, roots): (Vec<_>, Vec<_>) =
             services().partition(|(_, hostname, _)| hostname.is_some());
@@ -355,7 +355,7 @@ impl<'a> Family<'a> {
         for (_, own) in
             objects.services_of(&self.unit).filter(|(key, _)| !self.services.contains(key))
         {
-            self.plan.delete((*own.object).clone());
+            self.plan.delete(own.object.clone());
         }
         for slice in objects.slices_of(&self.unit) {
             if !self.slices.contains(&ObjectKey::of(&slice.metadata)) {

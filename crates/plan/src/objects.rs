@@ -14,8 +14,9 @@ use crate::{Dialect, Identity, Kind, MirrorPort, Object, ObjectRef, Unit};
 pub struct Objects {
     /// Whether each namespace is being deleted.
     namespaces: HashMap<String, bool>,
-    services: HashMap<ObjectKey, Own<Service>>,
-    slices: HashMap<ObjectKey, Own<EndpointSlice>>,
+    // Boxed, since up to half of a table's places are empty.
+    services: HashMap<ObjectKey, Box<Own<Service>>>,
+    slices: HashMap<ObjectKey, Box<Own<EndpointSlice>>>,
     endpoints: HashMap<ObjectKey, Box<Endpoints>>,
     units: HashMap<Unit, Belongings>,
     foreign_services: HashMap<ObjectKey, Option<Box<MergingService>>>,
@@ -33,7 +34,7 @@ pub struct Objects {
 #[derive(Debug)]
 pub struct Own<T> {
     pub identity: Identity,
-    pub object: Box<T>,
+    pub object: T,
 }
 
 #[derive(Debug, Default)]
@@ -68,11 +69,11 @@ impl Objects {
     }
 
     pub fn service(&self, key: &ObjectKey) -> Option<&Own<Service>> {
-        self.services.get(key)
+        self.services.get(key).map(|own| &**own)
     }
 
     pub fn slice(&self, key: &ObjectKey) -> Option<&EndpointSlice> {
-        self.slices.get(key).map(|own| &*own.object)
+        self.slices.get(key).map(|own| &own.object)
     }
 
     pub fn endpoints(&self, key: &ObjectKey) -> Option<&Endpoints> {
@@ -108,7 +109,7 @@ impl Objects {
         unit: &Unit,
     ) -> impl Iterator<Item = (&'a ObjectKey, &'a Own<Service>)> + use<'a> {
         let keys = self.units.get(unit).into_iter().flat_map(|unit| &unit.services);
-        keys.filter_map(|key| self.services.get_key_value(key))
+        keys.filter_map(|key| Some((key, self.service(key)?)))
     }
 
     pub fn slices_of<'a>(
@@ -132,7 +133,7 @@ impl Objects {
     }
 
     pub fn own_slices(&self) -> impl Iterator<Item = &EndpointSlice> {
-        self.slices.values().map(|own| &*own.object)
+        self.slices.values().map(|own| &own.object)
     }
 
     pub fn count_of_link(&self, link: &ClusterName) -> u32 {
@@ -218,7 +219,9 @@ impl Objects {
                 let identity = dialect.identify_slice(&slice, before.as_ref());
                 units.push(self.put_slice(key, *slice, identity));
             }
-            Object::Endpoints(endpoints) => drop(self.endpoints.insert(key, tight(&*endpoints))),
+            Object::Endpoints(endpoints) => {
+                self.endpoints.insert(key, Box::new(tight(&*endpoints)));
+            }
             Object::Shard(_) => {}
         }
         units.dedup();
@@ -246,7 +249,7 @@ impl Objects {
         service.status = None;
         self.count(&key, &unit, 1);
         insert_sorted(&mut self.units.entry(unit.clone()).or_default().services, key.clone());
-        self.services.insert(key, Own { identity, object: tight(&service) });
+        self.services.insert(key, Box::new(Own { identity, object: tight(&service) }));
         unit
     }
 
@@ -275,7 +278,7 @@ impl Objects {
             &mut self.units.entry(unit.clone()).or_default().slices,
             (service, key.name.clone()),
         );
-        self.slices.insert(key, Own { identity, object: tight(&slice) });
+        self.slices.insert(key, Box::new(Own { identity, object: tight(&slice) }));
         unit
     }
 
@@ -301,10 +304,10 @@ impl Objects {
     }
 
     fn remove_service(&mut self, key: &ObjectKey, deleted: bool) -> Option<Unit> {
-        let Some(Own { identity: Identity { unit, .. }, object }) = self.services.remove(key)
-        else {
+        let Some(own) = self.services.remove(key) else {
             return self.foreign_services.remove(key).map(|_| Unit::Name(key.clone()));
         };
+        let Own { identity: Identity { unit, .. }, object } = *own;
         self.count(key, &unit, -1);
         remove_sorted(&mut self.units.get_mut(&unit)?.services, key);
         if let Some(address) = cluster_ip(&object).filter(|_| deleted) {
@@ -317,7 +320,8 @@ impl Objects {
     }
 
     fn remove_slice(&mut self, key: &ObjectKey) -> Option<Unit> {
-        if let Some(Own { identity: Identity { unit, .. }, object }) = self.slices.remove(key) {
+        if let Some(own) = self.slices.remove(key) {
+            let Own { identity: Identity { unit, .. }, object } = *own;
             remove_sorted(
                 &mut self.units.get_mut(&unit)?.slices,
                 &(service_of(&object), key.name.clone()),
@@ -360,8 +364,8 @@ pub(crate) fn pod_mirrors<'a>(
 }
 
 /// A parsed list has room for four items or more, and a copy only for those that it has.
-fn tight<T: Clone>(object: &T) -> Box<T> {
-    Box::new(object.clone())
+fn tight<T: Clone>(object: &T) -> T {
+    object.clone()
 }
 
 fn service_of(slice: &EndpointSlice) -> ObjectKey {

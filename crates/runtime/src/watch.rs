@@ -19,7 +19,7 @@ pub use kube::runtime::watcher::Config;
 const WATCH_SECONDS: u32 = 60;
 const PAGE_DEADLINE: Duration = Duration::from_secs(30);
 /// A page is parsed whole, and the allocator keeps what that took.
-const PAGE_SIZE: u32 = 100;
+const PAGE_SIZE: u32 = 50;
 
 #[derive(Debug)]
 pub enum Change<K> {

@@ -34,7 +34,7 @@ pub struct Watches {
 impl Watches {
     /// Services and slices are watched whole: a stranger's may hold a name that a mirror wants.
     pub fn start(client: &Client, scope: &Scope) -> Self {
-        let (sender, changes) = mpsc::channel(128);
+        let (sender, changes) = mpsc::channel(64);
         let mut watches = Self { changes, unlisted: HashSet::new(), sender, tasks: JoinSet::new() };
         let labelled = |labels: &str| Config::default().labels(labels);
         watches.add(Kind::Namespace, Api::<Namespace>::all(client.clone()), Config::default());

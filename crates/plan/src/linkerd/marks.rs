@@ -52,7 +52,7 @@ impl<'a> Marks<'a> {
         let root = match &mirror.role {
             Role::Pod { root, .. } => {
                 let key = ObjectKey::new(&mirror.key.namespace, root);
-                world.objects.service(&key).map(|own| &*own.object)
+                world.objects.service(&key).map(|own| &own.object)
             }
             Role::Service | Role::Root { .. } => mirror.existing,
         };

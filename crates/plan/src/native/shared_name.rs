@@ -71,7 +71,7 @@ impl<'a> SharedName<'a> {
         let own = objects
             .service(self.name)
             .filter(|own| own.identity.unit == self.unit)
-            .map(|own| &*own.object);
+            .map(|own| &own.object);
         match (own, objects.foreign(self.name).flatten()) {
             (Some(service), _) if is_users(service) => self.hand_over(service),
             (Some(service), _) if self.offers.is_empty() => self.plan.delete(service.clone()),
