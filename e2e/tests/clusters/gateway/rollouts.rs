@@ -121,6 +121,8 @@ impl Scene {
         eprintln!("a pod killed with the leader left the slices after {:.0?}", killed.elapsed());
         assert_ne!(EAST.leader()?, leader);
         each([EAST, WEST], |cluster| settled(cluster, 2))?;
+        self.load.recovers()?;
+        forget_calls_to(&victim)?;
         self.load.recovers().map(drop)
     }
 
@@ -210,6 +212,19 @@ fn roll(cluster: Cluster) -> Result<()> {
     *drain.context("no --drain=")? = format!("--drain={}s", DRAIN.as_secs()).into();
     template["metadata"]["annotations"]["rolled"] = fastrand::u32(..).to_string().into();
     cluster.system().patch(GATEWAY, json!({"spec": {"template": template}}))
+}
+
+/// The node remembers an unanswered call for two minutes, and would send a later one from the same
+/// source port to the same dead pod.
+fn forget_calls_to(pod: &GatewayPod) -> Result<()> {
+    let conntrack =
+        |action: &str| pod.cluster.program("conntrack").args([action, "--reply-src", &pod.ip]);
+    // It fails if there is nothing to delete.
+    let deleted = conntrack("--delete").output()?;
+    eprintln!("{} calls to {} had no answer", deleted.stdout.matches("SYN_SENT").count(), pod.name);
+    let left = conntrack("--dump").run()?;
+    ensure!(!left.contains("SYN_SENT"), "the node still remembers {left}");
+    Ok(())
 }
 
 /// Waits until each of these pods has begun its drain, or is past it.
