@@ -21,6 +21,7 @@ fn a_cluster_is_installed_linked_upgraded_and_removed() -> Result<()> {
         an_upgrade_keeps_everything(&ns)?;
         the_gateway_address_follows_its_service()?;
         the_catalog_can_come_from_the_api_server(&ns)?;
+        super::linkerd_link::a_second_link_keeps_its_protocol_and_credentials(lab)?;
         unlink_and_revoke_remove_all_of_theirs(&ns)
     })
 }

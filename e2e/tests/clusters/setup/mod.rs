@@ -4,6 +4,7 @@ mod access;
 mod bad_input;
 mod chart;
 mod lifecycle;
+mod linkerd_link;
 mod resources;
 mod shared_root;
 

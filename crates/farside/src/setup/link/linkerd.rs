@@ -62,6 +62,10 @@ impl LinkerdFlags {
         self.gateway_protocol == Some(Protocol::Linkerd)
     }
 
+    pub fn names_an_account(&self) -> bool {
+        self.service_account_name.is_some()
+    }
+
     pub fn ensure_protocol_stays(&self, link: &Change) -> anyhow::Result<()> {
         ensure!(
             self.gateway_protocol.is_some() || link.field("gatewayProtocol") != "Linkerd",
@@ -111,6 +115,7 @@ impl LinkerdFlags {
             "gatewayProtocol": "Linkerd",
             "gatewayIdentity": gateway_identity(&cluster, home).await?,
             "trustRoots": anchors.to_pem(),
+            "clusterDomain": mesh.domain,
         });
         Ok(Exporter {
             name,

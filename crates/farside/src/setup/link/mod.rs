@@ -176,7 +176,8 @@ impl Link {
         let secret = reader::kubeconfig_secret(&exporter.name, "");
         let secret = objects::name(&secret);
         let mut api_server = None;
-        if self.reads_api(exporter, link.field("kubeconfigSecret") == secret)? {
+        let held_ours = link.field("kubeconfigSecret").as_str().map(|held| held == secret);
+        if self.writes_kubeconfig(exporter, held_ours)? {
             link.set(json!({"kubeconfigSecret": secret, "clusterDomain": exporter.domain}))?;
             api_server = self.api_server_address.clone();
             if let (None, Some(here)) = (&api_server, here) {
@@ -196,15 +197,30 @@ impl Link {
         Ok((link, api_server))
     }
 
-    fn reads_api(&self, exporter: &Exporter, did_before: bool) -> anyhow::Result<bool> {
+    /// `held_ours` is none if the link has no Secret, and false if it has one of the operator's.
+    fn writes_kubeconfig(
+        &self,
+        exporter: &Exporter,
+        held_ours: Option<bool>,
+    ) -> anyhow::Result<bool> {
         let only_way = exporter.member.is_none();
-        let reads = self.discovery.map_or(did_before || only_way, |d| d == Discovery::Api);
-        ensure!(reads || !only_way, "only farside's own gateway offers --discovery gateway");
         ensure!(
-            reads || self.api_server_address.is_none() && self.importer.is_none(),
-            "--api-server-address and --importer need --discovery api"
+            !only_way || self.discovery != Some(Discovery::Gateway),
+            "only farside's own gateway offers --discovery gateway"
         );
-        Ok(reads)
+        let writes = self.discovery.map_or(held_ours.unwrap_or(only_way), |d| d == Discovery::Api);
+        let flags = [
+            ("--api-server-address", self.api_server_address.is_some()),
+            ("--importer", self.importer.is_some()),
+            ("--service-account-name", self.linkerd.names_an_account()),
+        ];
+        for (flag, given) in flags {
+            ensure!(
+                writes || !given,
+                "{flag} needs --discovery api, which gives the link a new kubeconfig"
+            );
+        }
+        Ok(writes)
     }
 
     async fn choose_addresses(&self, exporter: &Exporter, link: &mut Change) -> anyhow::Result<()> {
