@@ -38,7 +38,8 @@ controller:
 gateway:
   replicas: 2
   resources:
-    requests: {cpu: 20m, memory: 64Mi}
+    # On a busy node the request is all the CPU that it gets, and a starved gateway looks dead.
+    requests: {cpu: 100m, memory: 64Mi}
     # Above bufferBudget, with room for the kernel's socket buffers.
     limits: {memory: 512Mi}
   nodeSelector: {}

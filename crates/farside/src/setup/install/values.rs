@@ -219,20 +219,20 @@ fn mebibytes(size: &str) -> Option<f64> {
 }
 
 pub fn defaults() -> Value {
-    let workload = |memory_limit: &str| {
+    let workload = |cpu: &str| {
         json!({
             "replicas": 2,
             "resources": {
-                "requests": {"cpu": "20m", "memory": "64Mi"},
-                "limits": {"memory": memory_limit},
+                "requests": {"cpu": cpu, "memory": "64Mi"},
+                "limits": {"memory": "512Mi"},
             },
             "nodeSelector": {}, "tolerations": [], "affinity": {}, "topologySpreadConstraints": [],
             "priorityClassName": "", "podLabels": {}, "podAnnotations": {},
             "podDisruptionBudget": {"enabled": true, "maxUnavailable": 1},
         })
     };
-    // The kernel's socket buffers count against this limit too.
-    let mut gateway = workload("512Mi");
+    // The chart's values.yaml gives the reasons for its resources.
+    let mut gateway = workload("100m");
     let service = json!({
         "type": "LoadBalancer", "port": keys::GATEWAY_PORT, "nodePort": 0, "annotations": {},
         "loadBalancerSourceRanges": [], "loadBalancerClass": "", "externalTrafficPolicy": "Cluster",
@@ -246,7 +246,7 @@ pub fn defaults() -> Value {
         "imagePullPolicy": "IfNotPresent", "imagePullSecrets": [],
         "logLevel": "info", "logFormat": "plain",
         "identity": {"issuerSecret": "", "leafLifetime": "720h", "leafRenewal": "24h"},
-        "controller": workload("512Mi"),
+        "controller": workload("20m"),
         "gateway": gateway,
         "networkPolicy": {"enabled": false, "peersFrom": [], "clientsFrom": [], "metricsFrom": []},
         "trustRoots": "", "links": {}, "grants": {},
