@@ -30,8 +30,15 @@ impl Space {
 
     /// Applies YAML or JSON.
     pub fn apply(&self, manifest: impl ToString) -> Result<()> {
-        let apply = self.kubectl(&["apply", "--validate=false", "-f", "-"]);
-        apply.stdin(manifest.to_string()).run().map(drop)
+        let apply = || {
+            let apply = self.kubectl(&["apply", "--validate=false", "-f", "-"]);
+            apply.stdin(manifest.to_string()).run().map(drop)
+        };
+        match apply() {
+            // kubectl looks and then creates, and farside may make a shared name in between.
+            Err(error) if error.to_string().contains("(AlreadyExists)") => apply(),
+            outcome => outcome,
+        }
     }
 
     pub fn get(&self, object: &str) -> Result<Value> {
