@@ -1,5 +1,6 @@
 //! The index of a cluster's exports, shared by its watches, its followers and its connections.
 
+mod balancer;
 mod feed;
 mod state;
 #[cfg(test)]
@@ -30,6 +31,8 @@ pub struct Catalog {
     withdrawals: AtomicU64,
     /// A grant has named a Service that may have been dropped as not exported.
     relist: Notify,
+    /// The gateway's load balancer has other hostnames.
+    balancer_changed: Notify,
 }
 
 impl Default for Catalog {
@@ -46,11 +49,22 @@ impl Catalog {
     }
 
     fn with(state: State) -> Self {
-        Self { state: RwLock::new(state), withdrawals: AtomicU64::new(0), relist: Notify::new() }
+        Self {
+            state: RwLock::new(state),
+            withdrawals: AtomicU64::new(0),
+            relist: Notify::new(),
+            balancer_changed: Notify::new(),
+        }
     }
 
     pub fn apply_service(&self, change: Change<Service>) {
-        self.change(|state| state.apply_service(change));
+        self.change(|state| {
+            let hostnames = state.balancer.hostnames();
+            state.apply_service(change);
+            if state.balancer.hostnames() != hostnames {
+                self.balancer_changed.notify_one();
+            }
+        });
     }
 
     pub fn apply_slice(&self, change: Change<EndpointSlice>) {

@@ -15,6 +15,7 @@ use kube::ResourceExt;
 use kube::core::ObjectMeta;
 
 use super::LabelFilter;
+use super::balancer::Balancer;
 use super::feed::{Inbox, News};
 use crate::export::{Declaration, Slice};
 use crate::stream::MAX_ENTRY_BYTES;
@@ -38,8 +39,7 @@ pub(super) struct State {
     slices: HashMap<Id, Vec<(Id, Slice)>>,
     service_of_slice: HashMap<Id, Id>,
     cluster_ips: HashSet<IpAddr>,
-    /// Where load balancers and nodes lead to this cluster's gateway.
-    gateway_addresses: Vec<SocketAddr>,
+    pub balancer: Balancer,
     services_listed: bool,
     slices_listed: bool,
     pub withdrawals: u64,
@@ -91,7 +91,7 @@ impl State {
     }
 
     pub fn is_service_address(&self, address: SocketAddr) -> bool {
-        self.cluster_ips.contains(&address.ip()) || self.gateway_addresses.contains(&address)
+        self.cluster_ips.contains(&address.ip()) || self.balancer.has(address)
     }
 
     /// Returns whether the Services must be listed again.
@@ -174,7 +174,7 @@ impl State {
         let id = self.id_of(&service.metadata);
         self.cluster_ips.extend(cluster_ips(&service));
         if id == self.id(keys::NAMESPACE, keys::GATEWAY) {
-            self.gateway_addresses = outer_addresses(&service);
+            self.balancer.update(&service);
         }
         let labels = service.labels();
         let is_mirror = labels.get(keys::MANAGED_BY).is_some_and(|by| by == keys::MANAGER)
@@ -285,15 +285,4 @@ fn cluster_ips(service: &Service) -> impl Iterator<Item = IpAddr> {
     let addresses =
         specs.flat_map(|spec| spec.cluster_ips.iter().flatten().chain(&spec.cluster_ip));
     addresses.filter_map(|address| address.parse().ok())
-}
-
-/// With their ports, because a load balancer may share its address with a node and its pods.
-fn outer_addresses(service: &Service) -> Vec<SocketAddr> {
-    let Some(spec) = &service.spec else { return Vec::new() };
-    let balancer = service.status.as_ref().and_then(|status| status.load_balancer.as_ref());
-    let ingress = balancer.iter().flat_map(|balancer| balancer.ingress.iter().flatten());
-    let addresses = ingress.flat_map(|i| &i.ip).chain(spec.external_ips.iter().flatten());
-    let ports = || spec.ports.iter().flatten().filter_map(|port| u16::try_from(port.port).ok());
-    let addresses = addresses.filter_map(|address| address.parse::<IpAddr>().ok());
-    addresses.flat_map(|ip| ports().map(move |port| SocketAddr::new(ip, port))).collect()
 }

@@ -8,12 +8,15 @@ use farside_runtime::watch::{Change, Config, changes};
 use futures::{FutureExt, StreamExt, stream};
 use kube::Api;
 
-use super::Catalog;
+use super::{Catalog, balancer};
 
 impl Catalog {
     /// Follows the cluster's Services and EndpointSlices for ever, through any outage.
     pub async fn watch(&self, client: kube::Client) -> Infallible {
-        match self.watch_until(client, true, |_| None::<Infallible>).await {}
+        tokio::select! {
+            never = self.watch_until(client, true, |_| None) => never,
+            never = self.resolve_balancer(balancer::look_up) => never,
+        }
     }
 
     /// Ends when `give_up` returns something for the cause of a failure.
