@@ -1,6 +1,6 @@
 //! Which gateway pods the slices should list, and telling each pod once they do or no longer do.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
 use std::time::Duration;
 
@@ -17,6 +17,8 @@ use tokio::time::{Instant, timeout};
 /// Each change of the list rewrites every slice, so changes that come together are applied together.
 const SETTLE: Duration = Duration::from_millis(250);
 const WAIT_FOR_STARTING: Duration = Duration::from_secs(2);
+/// A pod that has gone does no harm in a slice, so it waits for the others that drain.
+const WAIT_FOR_DRAINING: Duration = Duration::from_secs(60);
 const RESEND_AFTER: Duration = Duration::from_secs(2);
 const CALL_DEADLINE: Duration = Duration::from_secs(5);
 
@@ -24,6 +26,7 @@ const CALL_DEADLINE: Duration = Duration::from_secs(5);
 pub struct Gateways {
     pods: BTreeMap<String, GatewayPod>,
     listed: Option<Vec<IpAddr>>,
+    listed_as_draining: Vec<IpAddr>,
     /// None until the pods have been listed, and while the slices' list is right.
     due: Option<Instant>,
     known: bool,
@@ -37,6 +40,8 @@ struct GatewayPod {
     /// It has routes, but its node is out of touch. It may return before its watches notice.
     cut_off: bool,
     terminating: bool,
+    /// Its process has ended for good, and its addresses may be another pod's.
+    finished: bool,
     /// Our condition on it.
     told: Option<bool>,
     told_at: Option<(bool, Instant)>,
@@ -73,7 +78,13 @@ impl Gateways {
     /// The list that the slices get from now on.
     pub fn commit(&mut self) -> Vec<IpAddr> {
         self.due = None;
+        self.listed_as_draining = self.draining();
         self.listed.insert(self.wanted()).clone()
+    }
+
+    /// The pods that the slices keep beside the committed list, as terminating and not serving.
+    pub fn listed_as_draining(&self) -> &[IpAddr] {
+        &self.listed_as_draining
     }
 
     pub fn has_committed(&self) -> bool {
@@ -110,10 +121,13 @@ impl Gateways {
         let listed = |pod: &&GatewayPod| {
             pod.serving && (!pod.terminating || bridge && pod.told == Some(true))
         };
-        let mut addresses: Vec<_> =
-            self.pods.values().filter(listed).flat_map(|pod| pod.addresses.clone()).collect();
-        addresses.sort();
-        addresses.dedup();
+        sorted_addresses(self.pods.values().filter(listed))
+    }
+
+    fn draining(&self) -> Vec<IpAddr> {
+        let leaving = self.pods.values().filter(|pod| pod.terminating && !pod.finished);
+        let (mut addresses, wanted) = (sorted_addresses(leaving), self.wanted());
+        addresses.retain(|address| !wanted.contains(address));
         addresses
     }
 
@@ -122,7 +136,11 @@ impl Gateways {
         let answers =
             |address| self.pods.values().any(|pod| pod.serving && pod.addresses.contains(address));
         if *listed == self.wanted() {
-            None
+            let draining = self.draining();
+            let only_fewer = !draining.is_empty()
+                && draining.iter().all(|address| self.listed_as_draining.contains(address));
+            let delay = if only_fewer { WAIT_FOR_DRAINING } else { SETTLE };
+            (draining != self.listed_as_draining).then_some(delay)
         } else if listed.is_empty() || !listed.iter().all(answers) {
             Some(Duration::ZERO)
         } else if self.pods.values().any(|pod| !pod.serving && !pod.terminating) {
@@ -154,6 +172,7 @@ impl GatewayPod {
             serving: alive && has_routes,
             cut_off: !alive && has_routes,
             terminating: pod.metadata.deletion_timestamp.is_some(),
+            finished: matches!(status.phase.as_deref(), Some("Succeeded" | "Failed")),
             told: condition(keys::LISTED_CONDITION).map(is_true),
             told_at: None,
         }
@@ -168,6 +187,11 @@ impl GatewayPod {
             self.told_at.is_some_and(|(told, at)| told == is_listed && at.elapsed() < RESEND_AFTER);
         (matters && self.told != Some(is_listed) && !just_told).then_some(is_listed)
     }
+}
+
+fn sorted_addresses<'a>(pods: impl Iterator<Item = &'a GatewayPod>) -> Vec<IpAddr> {
+    let addresses: BTreeSet<_> = pods.flat_map(|pod| &pod.addresses).copied().collect();
+    addresses.into_iter().collect()
 }
 
 /// Sets a pod's readiness gate. A failure is retried when the pod is still seen without it.
@@ -247,6 +271,21 @@ mod tests {
             [address(0)]
         );
         assert!(gateways(&[(true, true, Some(true))]).commit().is_empty());
+    }
+
+    #[test]
+    fn draining_pods_stay_in_the_slices_and_leave_them_together() {
+        let draining = (false, true, Some(false));
+        let mut gateways = gateways(&[draining, draining, (true, false, Some(true))]);
+        assert_eq!(gateways.commit(), [address(2)]);
+        assert_eq!(gateways.listed_as_draining(), [address(0), address(1)]);
+        assert_eq!((gateways.delay(), gateways.has_news()), (None, false));
+        gateways.pods.remove("0");
+        assert_eq!(gateways.delay(), Some(WAIT_FOR_DRAINING));
+        gateways.pods.get_mut("1").unwrap().finished = true;
+        assert_eq!(gateways.delay(), Some(SETTLE));
+        gateways.commit();
+        assert!(gateways.listed_as_draining().is_empty());
     }
 
     #[test]

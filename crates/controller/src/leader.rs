@@ -93,8 +93,9 @@ pub async fn lead(
             Some(change) = pods.next() => leader.gateways.observe(change),
             () = sleep_until(relist_at.unwrap_or_else(Instant::now)), if relist_at.is_some() => {
                 let gateways = leader.gateways.commit();
-                tracing::info!(?gateways, "listing gateways");
-                leader.engine.set_dialect(Arc::new(Native { gateways }));
+                let draining = leader.gateways.listed_as_draining().to_vec();
+                tracing::info!(?gateways, ?draining, "listing gateways");
+                leader.engine.set_dialect(Arc::new(Native { gateways }.with_draining(draining)));
             }
             Some(Ok(Some(served))) = leader.polls.join_next() => leader.engine.note_served(&served),
             Some(reply) = requests.recv(), if leader.engine.has_surveyed() => drop(reply.send(leader.reports())),

@@ -1,5 +1,6 @@
 //! farside's own dialect: slices that point at the local gateway pods' route ports.
 
+mod draining;
 mod hostnames;
 mod marks;
 mod offers;
@@ -16,8 +17,9 @@ use k8s_openapi::api::core::v1::{Endpoints, Namespace, Service};
 use k8s_openapi::api::discovery::v1::EndpointSlice;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 
+pub use self::draining::WithDraining;
 pub use self::slices::claims;
-use self::slices::{Serving, SliceSet};
+use self::slices::{Gateways, Serving, SliceSet};
 use crate::dialect::Field;
 use crate::mirror::{Member, service_spec};
 use crate::object::{annotation, is_ipv6, set};
@@ -54,41 +56,7 @@ impl Dialect for Native {
     }
 
     fn render(&self, world: &World, mirror: &Mirror) -> Rendered {
-        let mut rendered = Rendered { service: service(mirror), ..Rendered::default() };
-        let unit = Unit::Family(mirror.source.clone());
-        let slices = SliceSet {
-            world,
-            unit: &unit,
-            service: &mirror.key,
-            source: mirror.source,
-            hostname: mirror.hostname(),
-            owner: mirror.existing.map(marks::owned_by_service),
-        };
-        if let Role::Root { members } = &mirror.role {
-            rendered.slices = slices.records(members);
-            rendered.endpoints =
-                mirror.existing.map(|service| endpoints(&mirror.key, service, members));
-            return rendered;
-        }
-        let route = |remote: u16| -> Route { mirror.source.route(mirror.hostname(), remote) };
-        let routes = mirror.ports.iter().map(|port| route(port.remote));
-        // What is only kept was read from objects that tenants can edit, so it gets no new route.
-        rendered.routes =
-            routes.filter(|route| mirror.export.is_some() || world.routes.has(route)).collect();
-        if let Some(existing) = mirror.existing {
-            let serving = match (&mirror.role, mirror.export) {
-                (Role::Service, Some(export)) if !export.ready => Serving::No,
-                (Role::Service, None) => slices.serving(),
-                _ => Serving::Yes,
-            };
-            rendered.slices.extend(slices.to_gateways(
-                self,
-                &mirror.ports,
-                is_ipv6(existing),
-                serving,
-            ));
-        }
-        rendered
+        render(self.gateways(), world, mirror)
     }
 
     fn namespace(&self, link: &Link, name: &str) -> Namespace {
@@ -98,8 +66,52 @@ impl Dialect for Native {
     }
 
     fn plan_name(&self, world: &World, name: &ObjectKey, now: Timestamp) -> Plan {
-        shared_name::plan(self, world, name, now)
+        shared_name::plan(self.gateways(), world, name, now)
     }
+}
+
+impl Native {
+    fn gateways(&self) -> Gateways<'_> {
+        Gateways { serving: &self.gateways, draining: &[] }
+    }
+}
+
+fn render(gateways: Gateways, world: &World, mirror: &Mirror) -> Rendered {
+    let mut rendered = Rendered { service: service(mirror), ..Rendered::default() };
+    let unit = Unit::Family(mirror.source.clone());
+    let slices = SliceSet {
+        world,
+        unit: &unit,
+        service: &mirror.key,
+        source: mirror.source,
+        hostname: mirror.hostname(),
+        owner: mirror.existing.map(marks::owned_by_service),
+    };
+    if let Role::Root { members } = &mirror.role {
+        rendered.slices = slices.records(members);
+        rendered.endpoints =
+            mirror.existing.map(|service| endpoints(&mirror.key, service, members));
+        return rendered;
+    }
+    let route = |remote: u16| -> Route { mirror.source.route(mirror.hostname(), remote) };
+    let routes = mirror.ports.iter().map(|port| route(port.remote));
+    // What is only kept was read from objects that tenants can edit, so it gets no new route.
+    rendered.routes =
+        routes.filter(|route| mirror.export.is_some() || world.routes.has(route)).collect();
+    if let Some(existing) = mirror.existing {
+        let serving = match (&mirror.role, mirror.export) {
+            (Role::Service, Some(export)) if !export.ready => Serving::No,
+            (Role::Service, None) => slices.serving(),
+            _ => Serving::Yes,
+        };
+        rendered.slices.extend(slices.to_gateways(
+            gateways,
+            &mirror.ports,
+            is_ipv6(existing),
+            serving,
+        ));
+    }
+    rendered
 }
 
 fn service(mirror: &Mirror) -> Service {

@@ -11,17 +11,17 @@ use k8s_openapi::api::discovery::v1::EndpointSlice;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 
 use super::offers::{self, Offer};
-use super::slices::{Serving, SliceSet};
-use super::{Native, hostnames, marks};
+use super::slices::{Gateways, Serving, SliceSet};
+use super::{hostnames, marks};
 use crate::mirror::{Member, service_spec};
 use crate::object::{annotation, cluster_ip, has_selector, is_headless, is_ipv6};
 use crate::{Health, MirrorPort, Plan, Unit, Verb, World, Write, ports, root};
 
-pub fn plan(native: &Native, world: &World, name: &ObjectKey, now: Timestamp) -> Plan {
+pub fn plan(gateways: Gateways, world: &World, name: &ObjectKey, now: Timestamp) -> Plan {
     let offers = offers::gather(world, name);
     let unit = Unit::Name(name.clone());
     let mut shared = SharedName {
-        native,
+        gateways,
         world,
         name,
         unit,
@@ -45,7 +45,7 @@ pub fn is_users(service: &Service) -> bool {
 }
 
 struct SharedName<'a> {
-    native: &'a Native,
+    gateways: Gateways<'a>,
     world: &'a World,
     name: &'a ObjectKey,
     unit: Unit,
@@ -282,7 +282,7 @@ impl<'a> SharedName<'a> {
                 _ if holder.merge == Some("failover") => Serving::AsLastResort,
                 _ => Serving::Yes,
             };
-            if let Some(slice) = set.to_gateways(self.native, &ports, holder.ipv6, serving) {
+            if let Some(slice) = set.to_gateways(self.gateways, &ports, holder.ipv6, serving) {
                 self.sync_slice(slice, true);
             }
         }

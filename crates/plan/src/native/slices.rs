@@ -1,12 +1,13 @@
 //! The two kinds of slice: DNS records of a headless Service, and the way to the gateways.
 
 use std::collections::{BTreeMap, HashMap};
+use std::net::IpAddr;
 
 use farside_model::{ObjectKey, keys};
 use k8s_openapi::api::discovery::v1::{Endpoint, EndpointConditions, EndpointPort, EndpointSlice};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{ObjectMeta, OwnerReference};
 
-use super::{Native, marks};
+use super::marks;
 use crate::mirror::Member;
 use crate::object::{annotation, label, set};
 use crate::route_table::Claims;
@@ -23,6 +24,13 @@ pub struct SliceSet<'a> {
     pub source: &'a Source,
     pub hostname: Option<&'a str>,
     pub owner: Option<OwnerReference>,
+}
+
+/// The addresses of the gateway pods.
+#[derive(Clone, Copy)]
+pub struct Gateways<'a> {
+    pub serving: &'a [IpAddr],
+    pub draining: &'a [IpAddr],
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -89,7 +97,7 @@ impl SliceSet<'_> {
     /// every route is stored; one that exists follows the gateways meanwhile.
     pub fn to_gateways(
         &self,
-        native: &Native,
+        gateways: Gateways,
         ports: &[MirrorPort],
         ipv6: bool,
         serving: Serving,
@@ -121,15 +129,23 @@ impl SliceSet<'_> {
         if serving == Serving::No {
             set(&mut metadata.annotations, marks::IDLE, "true");
         }
-        let gateways =
-            native.gateways.iter().filter(|ip| serving != Serving::No && ip.is_ipv6() == ipv6);
+        let of_family = |all: &[IpAddr]| -> Vec<String> {
+            all.iter().filter(|ip| ip.is_ipv6() == ipv6).map(IpAddr::to_string).collect()
+        };
+        let (mut usable, mut draining) =
+            (of_family(gateways.serving), of_family(gateways.draining));
+        if serving == Serving::No {
+            usable.clear();
+            // A pod that an idle slice has dropped has no connection left for it to keep.
+            let listed = || existing.iter().flat_map(|slice| &slice.endpoints);
+            draining.retain(|ip| listed().any(|endpoint| endpoint.addresses.contains(ip)));
+        }
+        let usable = usable.into_iter().map(|ip| endpoint(ip, serving == Serving::Yes, true));
         Some(EndpointSlice {
             metadata,
             address_type: address_type(ipv6),
             ports: Some(routed.iter().map(|(port, number)| slice_port(port, *number)).collect()),
-            endpoints: gateways
-                .map(|ip| endpoint(ip.to_string(), serving == Serving::Yes, true))
-                .collect(),
+            endpoints: usable.chain(draining.into_iter().map(draining_endpoint)).collect(),
         })
     }
 
@@ -206,6 +222,12 @@ fn endpoint(address: String, ready: bool, serving: bool) -> Endpoint {
         serving: Some(serving),
         terminating: Some(serving && !ready),
     };
+    Endpoint { addresses: vec![address], conditions: Some(conditions), ..Endpoint::default() }
+}
+
+fn draining_endpoint(address: String) -> Endpoint {
+    let conditions =
+        EndpointConditions { ready: Some(false), serving: Some(false), terminating: Some(true) };
     Endpoint { addresses: vec![address], conditions: Some(conditions), ..Endpoint::default() }
 }
 

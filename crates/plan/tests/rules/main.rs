@@ -1,6 +1,7 @@
 //! The mirroring rules, driven against an in-memory store that can lag, fail and be tampered with.
 #![allow(clippy::unwrap_used)]
 
+mod draining;
 mod fixtures;
 mod histories;
 mod holding;

@@ -7,7 +7,7 @@ use farside_plan::{Kind, Object, ObjectRef, Unit};
 use crate::fixtures::{headless, key, local, local_pods, ordinary, service_ref};
 use crate::sim::{Fate, Sim};
 
-fn with_original_names() -> Sim {
+pub fn with_original_names() -> Sim {
     let mut sim = Sim::new();
     for link in ["west", "north"] {
         sim.link(link, |spec| spec.original_names = vec!["db/*".into(), "web/site".into()]);

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use farside_model::routes::{Route, Shard};
 use farside_model::{ClusterLinkSpec, ClusterName, ExportedService, ObjectKey};
-use farside_plan::native::{self, Native};
+use farside_plan::native::{self, Native, WithDraining};
 use farside_plan::{Kind, Object, ObjectRef, Seen, Unit, Verb, World, Write};
 use jiff::Timestamp;
 
@@ -28,7 +28,7 @@ pub struct Sim {
     pub tampered: bool,
     alarms: BTreeMap<Unit, Timestamp>,
     blocked: BTreeSet<Unit>,
-    native: Native,
+    native: WithDraining,
     links_made: u32,
 }
 
@@ -62,7 +62,7 @@ impl Sim {
             tampered: false,
             alarms: BTreeMap::new(),
             blocked: BTreeSet::new(),
-            native: Native::default(),
+            native: WithDraining::default(),
             links_made: 0,
         };
         sim.add_namespace("db");
@@ -100,7 +100,12 @@ impl Sim {
     }
 
     pub fn set_gateways(&mut self, addresses: &[&str]) {
-        self.native = Native { gateways: addresses.iter().map(|a| a.parse().unwrap()).collect() };
+        self.set_draining_gateways(addresses, &[]);
+    }
+
+    pub fn set_draining_gateways(&mut self, serving: &[&str], draining: &[&str]) {
+        let parsed = |addresses: &[&str]| addresses.iter().map(|a| a.parse().unwrap()).collect();
+        self.native = Native { gateways: parsed(serving) }.with_draining(parsed(draining));
         self.world.set_dialect(Arc::new(self.native.clone()));
         self.dirty.extend(self.world.units(None));
     }

@@ -1,0 +1,83 @@
+//! How slices list gateway pods that drain.
+
+use farside_model::ExportedService;
+
+use crate::fixtures::*;
+use crate::sim::Sim;
+
+const OLD: &str = "10.244.0.1";
+const NEW: &str = "10.244.0.2";
+
+fn serving_from_old() -> Sim {
+    let mut sim = crate::sharing::with_original_names();
+    sim.set_gateways(&[OLD]);
+    sim
+}
+
+fn listed<'a>(sim: &'a Sim, service: &str) -> Vec<(&'a str, &'static str)> {
+    let endpoints = sim.slices(service).into_iter().flat_map(|slice| &slice.endpoints);
+    let listed = endpoints.map(|endpoint| {
+        let c = endpoint.conditions.as_ref().unwrap();
+        let state = match [c.ready, c.serving, c.terminating].map(Option::unwrap) {
+            [true, true, false] => "ready",
+            [false, true, true] => "last resort",
+            [false, false, true] => "draining",
+            other => panic!("{other:?}"),
+        };
+        (endpoint.addresses[0].as_str(), state)
+    });
+    listed.collect()
+}
+
+#[test]
+fn every_way_to_the_gateways_lists_a_draining_pod_until_it_is_gone() {
+    let mut sim = serving_from_old();
+    sim.store.put(local("db/spare", false, Some("failover")));
+    for export in [ordinary("web/site"), ordinary("db/spare"), headless("db/set", &["set-0"])] {
+        sim.export("west", export);
+    }
+    sim.settle();
+    let records = sim.slices("db/set-west")[0].clone();
+
+    sim.set_draining_gateways(&[NEW], &[OLD, "fd00::1"]);
+    assert_eq!(sim.settle().len(), 5, "one write for each slice that leads to the gateways");
+    for mirror in ["web/site-west", "web/site", "db/set-0-west"] {
+        assert_eq!(listed(&sim, mirror), [(NEW, "ready"), (OLD, "draining")], "{mirror}");
+    }
+    assert_eq!(listed(&sim, "db/spare"), [(NEW, "last resort"), (OLD, "draining")]);
+    assert_eq!(*sim.slices("db/set-west")[0], records);
+    sim.restart();
+    assert!(sim.settle().is_empty());
+
+    sim.set_gateways(&[NEW]);
+    sim.settle();
+    assert_eq!(listed(&sim, "db/set-0-west"), [(NEW, "ready")]);
+}
+
+#[test]
+fn an_idle_mirror_keeps_a_draining_pod_and_gains_none() {
+    let mut sim = serving_from_old();
+    let unready = |name| ExportedService { ready: false, ..ordinary(name) };
+    sim.export("west", ordinary("web/site"));
+    sim.export("west", unready("web/idle"));
+    sim.settle();
+    sim.set_draining_gateways(&[NEW], &[OLD]);
+    sim.settle();
+    sim.export("west", unready("web/site"));
+    sim.settle();
+    assert_eq!(listed(&sim, "web/site-west"), [(OLD, "draining")]);
+    assert_eq!(listed(&sim, "web/idle-west"), []);
+
+    sim.set_gateways(&[NEW]);
+    sim.settle();
+    assert_eq!(listed(&sim, "web/site-west"), []);
+}
+
+#[test]
+fn an_address_that_a_new_pod_has_taken_over_is_ready() {
+    let mut sim = serving_from_old();
+    sim.export("west", ordinary("web/site"));
+    sim.set_draining_gateways(&[OLD], &[OLD]);
+    sim.settle();
+    assert_eq!(listed(&sim, "web/site-west"), [(OLD, "ready")]);
+}
