@@ -50,8 +50,12 @@ gateway:
   podLabels: {}
   podAnnotations: {}
   podDisruptionBudget: {enabled: true, maxUnavailable: 1}
-  # How long open connections may go on in a pod that is being replaced.
-  drainSeconds: 30
+  # How long open connections may go on in a pod that a rollout or scaling has replaced.
+  drainSeconds: 3600
+  # The same in a pod that is evicted or deleted, for which someone waits. At most drainSeconds.
+  evictionDrainSeconds: 30
+  # How long connections wait for a broken tunnel to resume. 0 turns resumption off.
+  resumeSeconds: 300
   # 0 is one for each CPU, up to 8.
   threads: 0
   # The most memory that bytes in transit may take.

@@ -35,6 +35,8 @@ spec:
         runAsGroup: 65532
         seccompProfile: {type: RuntimeDefault}
       {{- if eq $component "gateway" }}
+      {{- /* As PID 1, a frozen gateway would ignore the signal of its own watchdog. */}}
+      shareProcessNamespace: true
       readinessGates:
         - conditionType: farside.dev/listed
       {{- /* First the controller takes the pod out of every slice; then it drains. */}}
@@ -81,6 +83,13 @@ spec:
             {{- with .threads }}
             - --threads={{ int . }}
             {{- end }}
+            {{- /* Left out at their defaults, so that an image from before these flags still starts. */}}
+            {{- if ne (dig "evictionDrainSeconds" 30 . | int) 30 }}
+            - --eviction-drain={{ int .evictionDrainSeconds }}s
+            {{- end }}
+            {{- if ne (dig "resumeSeconds" 300 . | int) 300 }}
+            - --resume={{ int .resumeSeconds }}s
+            {{- end }}
             {{- end }}
           env:
             - name: POD_NAME
@@ -101,6 +110,9 @@ spec:
             periodSeconds: 10
             timeoutSeconds: 3
             failureThreshold: 5
+            {{- if eq $component "gateway" }}
+            terminationGracePeriodSeconds: 5
+            {{- end }}
           {{- with .resources }}
           resources: {{ toJson . }}
           {{- end }}

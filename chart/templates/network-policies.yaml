@@ -24,6 +24,9 @@ spec:
     {{- if eq $component "gateway" }}
     {{- $controller := dict "podSelector" (dict "matchLabels" (include "farside.labels" "controller" | fromYaml)) }}
     {{- template "farside.admit" dict "port" "{port: 4143}" "from" $policy.peersFrom }}
+    {{- /* A resumed tunnel may arrive at another replica, which passes it on. */}}
+    {{- $gateway := dict "podSelector" (dict "matchLabels" (include "farside.labels" "gateway" | fromYaml)) }}
+    {{- template "farside.admit" dict "port" "{port: 4143}" "from" (list $gateway) }}
     {{- template "farside.admit" dict "port" "{port: 10000, endPort: 29999}" "from" $policy.clientsFrom }}
     {{- template "farside.admit" dict "port" "{port: 9990}" "from" (list $controller) }}
     {{- end }}

@@ -41,7 +41,12 @@ pub enum Command {
         shell: Shell,
     },
     /// Carry connections between clusters; this is what the gateway's pods run
-    Gateway(farside_gateway::Options),
+    Gateway {
+        #[command(flatten)]
+        options: farside_gateway::Options,
+        #[command(flatten)]
+        continuity: farside_gateway::Continuity,
+    },
     /// Take the place of Linkerd's service-mirror controller, with its flags
     #[command(after_help = "Example:\n  farside service-mirror -help")]
     ServiceMirror,
@@ -66,7 +71,7 @@ impl Cli {
 impl Command {
     /// Whether this command is what a pod runs.
     pub fn is_server(&self) -> bool {
-        matches!(self, Self::Gateway(_) | Self::Controller(_))
+        matches!(self, Self::Gateway { .. } | Self::Controller(_))
     }
 }
 

@@ -39,7 +39,9 @@ fn run() -> anyhow::Result<()> {
         Command::Unlink(command) => block_on(command.run(&cluster)),
         Command::Allow(command) => block_on(command.run(&cluster)),
         Command::Revoke(command) => block_on(command.run(&cluster)),
-        Command::Gateway(options) => farside_gateway::run(options, block_on(cluster.chosen())?),
+        Command::Gateway { options, continuity } => {
+            farside_gateway::run_with(options, continuity, block_on(cluster.chosen())?)
+        }
         Command::Controller(options) => {
             farside_controller::run(options, block_on(cluster.chosen())?)
         }

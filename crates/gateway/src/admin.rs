@@ -35,7 +35,7 @@ pub(crate) async fn serve(
 fn readiness(progress: &Progress) -> Page {
     // Where only the container is stopped, turning unready is what has the controller unlist it.
     let only_container =
-        progress.signalled.load(Relaxed) && !progress.pod_terminating.load(Relaxed);
+        progress.signalled.load(Relaxed) && !progress.fleet.lock().is_terminating();
     match progress.missing() {
         _ if only_container || progress.draining.load(Relaxed) => Page::text(503, "stopping\n"),
         Some(missing) => Page::text(503, format!("waiting for {missing}\n")),

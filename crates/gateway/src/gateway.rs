@@ -35,6 +35,8 @@ pub struct Gateway {
     pub(crate) budget: Budget,
     pub(crate) budget_bytes: usize,
     pub(crate) leaf: watch::Sender<Option<Credentials>>,
+    #[cfg(target_os = "linux")]
+    pub(crate) carrier: Handle,
     catalog: Arc<Catalog>,
     peers: Mutex<BTreeMap<String, TrustRoots>>,
 }
@@ -67,6 +69,8 @@ impl Gateway {
             budget,
             budget_bytes: options.buffer_budget,
             leaf,
+            #[cfg(target_os = "linux")]
+            carrier: carrier.clone(),
             catalog,
             peers: Mutex::default(),
         }))

@@ -12,6 +12,8 @@ mod options;
 mod outbound;
 mod pods;
 mod shutdown;
+#[cfg(target_os = "linux")]
+mod watchdog;
 mod watches;
 
 use std::sync::Arc;
@@ -19,17 +21,30 @@ use std::sync::Arc;
 use anyhow::Context;
 
 pub use gateway::Gateway;
-pub use options::Options;
+pub use options::{Continuity, Options};
 
-/// Serves until SIGTERM, and then drains.
+/// [`run_with`] the default [`Continuity`].
 pub fn run(options: Options, cluster: Option<kube::Config>) -> anyhow::Result<()> {
+    run_with(options, Continuity::default(), cluster)
+}
+
+/// Serves until SIGTERM, and then drains. On Linux, the process is killed if it freezes meanwhile.
+pub fn run_with(
+    options: Options,
+    continuity: Continuity,
+    cluster: Option<kube::Config>,
+) -> anyhow::Result<()> {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-    let served = runtime.block_on(serve(&options, cluster));
+    let served = runtime.block_on(serve(&options, &continuity, cluster));
     runtime.shutdown_background();
     served
 }
 
-async fn serve(options: &Options, cluster: Option<kube::Config>) -> anyhow::Result<()> {
+async fn serve(
+    options: &Options,
+    continuity: &Continuity,
+    cluster: Option<kube::Config>,
+) -> anyhow::Result<()> {
     let termination = farside_runtime::termination()?;
     let client =
         farside_runtime::client(cluster).await.context("no Kubernetes API server is known")?;
@@ -38,14 +53,19 @@ async fn serve(options: &Options, cluster: Option<kube::Config>) -> anyhow::Resu
     let gateway = Gateway::start(options)?;
     let progress = Arc::new(watches::Progress::default());
     tracing::info!(cluster = %options.cluster_name, version = farside_runtime::VERSION, "starting");
+    #[cfg(target_os = "linux")]
+    let watchdog = watchdog::run(&gateway.carrier);
+    #[cfg(not(target_os = "linux"))]
+    let watchdog = std::future::pending::<std::convert::Infallible>();
     tokio::select! {
+        never = watchdog => match never {},
         never = watches::follow(&gateway, client, &options.pod_name, &progress) => match never {},
         Err(error) = admin::serve(admin_port, Arc::clone(&gateway), Arc::clone(&progress)) => {
             Err(error).context("the admin port failed")
         }
         () = async {
             termination.await;
-            shutdown::run(&gateway, &progress, options.drain).await;
+            shutdown::run(&gateway, &progress, options.drain, continuity.eviction_drain).await;
         } => Ok(()),
     }
 }

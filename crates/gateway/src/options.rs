@@ -20,8 +20,8 @@ pub struct Options {
     /// The port for health, metrics and reports
     #[arg(long, value_name = "PORT", default_value_t = keys::ADMIN_PORT, value_parser = parse_port)]
     pub admin_port: u16,
-    /// How long open connections may go on once the pod has left every slice
-    #[arg(long, value_name = "DURATION", default_value = "30s", value_parser = parse_duration)]
+    /// How long open connections may go on in a pod that has been replaced
+    #[arg(long, value_name = "DURATION", default_value = "1h", value_parser = parse_duration)]
     pub drain: Duration,
     /// Threads that carry connections [default: the CPUs that the pod may use, at most 8]
     #[arg(long, value_name = "COUNT")]
@@ -32,6 +32,24 @@ pub struct Options {
     /// The pod that this gateway runs in
     #[arg(long, env = "POD_NAME", value_name = "NAME")]
     pub pod_name: String,
+}
+
+/// The flags, beside [`Options`], that say how long connections outlast a disruption.
+#[derive(Clone, Debug, PartialEq, Eq, clap::Args)]
+#[non_exhaustive]
+pub struct Continuity {
+    /// How long open connections may go on in a pod that is evicted or deleted; at most --drain
+    #[arg(long, value_name = "DURATION", default_value = "30s", value_parser = parse_duration)]
+    pub eviction_drain: Duration,
+    /// How long connections wait for a broken tunnel to resume; 0s turns resumption off
+    #[arg(long, value_name = "DURATION", default_value = "5m", value_parser = parse_duration)]
+    pub resume: Duration,
+}
+
+impl Default for Continuity {
+    fn default() -> Self {
+        Self { eviction_drain: Duration::from_secs(30), resume: Duration::from_secs(300) }
+    }
 }
 
 const MIN_BUFFER_BUDGET: usize = 16 << 20;
@@ -72,6 +90,13 @@ fn parse_size(text: &str) -> Result<usize, &'static str> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn absent_flags_give_the_default_continuity() {
+        use clap::{Args, FromArgMatches};
+        let matches = Continuity::augment_args(clap::Command::new("x")).get_matches_from(["x"]);
+        assert_eq!(Continuity::from_arg_matches(&matches).unwrap(), Continuity::default());
+    }
 
     #[test]
     fn sizes_are_read_as_kubernetes_writes_them() {

@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 use std::convert::Infallible;
 use std::fmt::Debug;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
 use farside_model::routes::{SHARD_LABEL, Shard};
@@ -14,11 +14,13 @@ use futures::StreamExt;
 use k8s_openapi::api::core::v1::{ConfigMap, Secret};
 use kube::core::DeserializeGuard;
 use kube::{Api, Client, Resource, ResourceExt};
+use parking_lot::Mutex;
 use serde::de::DeserializeOwned;
 use tokio::sync::SetOnce;
 
 use crate::Gateway;
 use crate::pods::PodObject;
+use crate::shutdown::Fleet;
 
 const LIST_POLL: Duration = Duration::from_millis(20);
 const LISTEN_RETRY: Duration = Duration::from_secs(5);
@@ -34,9 +36,7 @@ pub(crate) struct Progress {
     pods: SetOnce<()>,
     exports: SetOnce<()>,
     leaf: SetOnce<()>,
-    /// The controller has taken our pod out of every slice.
-    pub unlisted: AtomicBool,
-    pub pod_terminating: AtomicBool,
+    pub fleet: Mutex<Fleet>,
     pub signalled: AtomicBool,
     pub draining: AtomicBool,
 }
@@ -135,23 +135,14 @@ async fn follow_routes(gateway: &Gateway, client: &Client, progress: &Progress) 
 }
 
 async fn follow_pods(gateway: &Gateway, client: &Client, our_name: &str, progress: &Progress) {
-    let us = ObjectKey::new(keys::NAMESPACE, our_name);
     let unfinished = Config::default().fields("status.phase!=Succeeded,status.phase!=Failed");
     let mut pods = changes(Api::<PodObject>::all(client.clone()), unfinished);
     while let Some(change) = pods.next().await {
         gateway.pods.apply(&change);
-        match change {
-            Change::Listed(pod) | Change::Put(pod) if ObjectKey::of(&pod.metadata) == us => {
-                progress.unlisted.store(pod.is_unlisted(), Relaxed);
-                progress.pod_terminating.store(pod.is_terminating(), Relaxed);
-            }
-            // Deleted by force: there is no object left for the controller to answer on.
-            Change::Deleted(pod) if ObjectKey::of(&pod.metadata) == us => {
-                progress.unlisted.store(true, Relaxed);
-            }
-            Change::ListEnd(_) => _ = progress.pods.set(()),
-            _ => {}
+        if matches!(change, Change::ListEnd(_)) {
+            let _ = progress.pods.set(());
         }
+        progress.fleet.lock().apply(our_name, change);
     }
 }
 

@@ -103,7 +103,7 @@ async fn present_parts(cluster: &Cluster) -> anyhow::Result<Vec<Value>> {
     Ok(present)
 }
 
-/// A gateway would wait out its grace period for a controller that is gone, and a kubelet does not
+/// A gateway would wait a while for a controller that is gone, and a kubelet does not
 /// shorten a period that has begun. So the pods must not be deleted through their owners.
 async fn stop_pods(cluster: &Cluster) -> anyhow::Result<Progress<()>> {
     let ours = ListParams::default().labels(&format!("{}=farside", keys::APP_NAME));
@@ -114,7 +114,7 @@ async fn stop_pods(cluster: &Cluster) -> anyhow::Result<Progress<()>> {
         let grace = match pod.metadata.deletion_grace_period_seconds {
             None => 1,
             Some(..=1) => continue,
-            // As after `helm uninstall`. The kubelet will end it; there is no need to watch that.
+            // It drains, or `helm uninstall` left it. It ends once its object has gone.
             Some(_) => 0,
         };
         let params = DeleteParams::default().grace_period(grace);

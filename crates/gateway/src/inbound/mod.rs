@@ -50,8 +50,8 @@ impl Handler for Inbound {
         target: Target,
     ) -> BoxFuture<'static, Result<Accepted, Refusal>> {
         match target {
-            Target::Connect(to) => self.connect(peer, to, false).boxed(),
-            Target::Probe(to) => self.connect(peer, to, true).boxed(),
+            Target::Connect(to) => async move { self.connect(peer, to, false).await }.boxed(),
+            Target::Probe(to) => self.probe(peer, to).boxed(),
             Target::Catalog => ready(self.stream_catalog(peer)).boxed(),
         }
     }
@@ -82,8 +82,22 @@ impl Inbound {
         }
     }
 
+    async fn probe(self: Arc<Self>, peer: Arc<str>, to: Destination) -> Result<Accepted, Refusal> {
+        let answer = self.connect(Arc::clone(&peer), to.clone(), true).await;
+        let outcome = answer.as_ref().map_or_else(|refusal| refusal.reason.as_str(), |_| "Reached");
+        if let Some(unlogged) = self.meters.of(Direction::Inbound, &peer, None).probed(outcome) {
+            let Destination { namespace, service, hostname, port, caller } = &to;
+            let caller = describe(caller.as_ref());
+            tracing::info!(
+                target: "farside::access",
+                %peer, %caller, namespace, service, hostname, port, outcome, unlogged, "probed"
+            );
+        }
+        answer
+    }
+
     async fn connect(
-        self: Arc<Self>,
+        &self,
         peer: Arc<str>,
         to: Destination,
         is_probe: bool,

@@ -1,4 +1,4 @@
-//! Counts connections and refusals, and logs refusals at a bounded rate.
+//! Counts connections, refusals and probes, and bounds how many of them are logged.
 //!
 //! Labels come only from this cluster's own links, grants, routes and exports, never from a peer.
 
@@ -22,6 +22,7 @@ use crate::descriptors::Descriptors;
 /// Further Services are counted under their peer alone.
 const MAX_METERS: usize = 2_000;
 const REFUSALS_LOGGED: (u32, Duration) = (5, Duration::from_secs(10));
+const PROBES_LOGGED: (u32, Duration) = (10, Duration::from_secs(10));
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum Direction {
@@ -46,6 +47,8 @@ pub(crate) struct Meter {
     to_peer: AtomicU64,
     from_peer: AtomicU64,
     refusals: Mutex<Tally>,
+    /// Counted only in the meter of a peer alone.
+    probes: Mutex<Tally>,
     /// Its activity at the last sweep.
     swept_at: AtomicU64,
 }
@@ -57,6 +60,7 @@ struct PeerMeter {
     held: AtomicUsize,
     endings: Mutex<Tally>,
     logs: Mutex<HashMap<&'static str, Throttle>>,
+    probe_log: Mutex<Throttle>,
     descriptors: Arc<Descriptors>,
 }
 
@@ -94,6 +98,7 @@ impl Meters {
             to_peer: AtomicU64::new(0),
             from_peer: AtomicU64::new(0),
             refusals: Mutex::default(),
+            probes: Mutex::default(),
             swept_at: AtomicU64::new(0),
         };
         Arc::clone(self.by_service.write().entry(id).or_insert(Arc::new(meter)))
@@ -112,8 +117,8 @@ impl Meters {
     /// Forgets the series that nothing has used since the last sweep.
     pub fn sweep(&self) {
         self.by_service.write().retain(|_, meter| {
-            let refusals: u64 = meter.refusals.lock().0.iter().map(|(_, count)| count).sum();
-            let activity = meter.connections.load(Relaxed) + refusals;
+            let tallied = meter.refusals.lock().total() + meter.probes.lock().total();
+            let activity = meter.connections.load(Relaxed) + tallied;
             meter.swept_at.swap(activity, Relaxed) != activity || Arc::strong_count(meter) > 1
         });
         self.by_peer.lock().retain(|_, peer| Arc::strong_count(peer) > 1);
@@ -127,6 +132,7 @@ impl Meters {
             held: AtomicUsize::new(0),
             endings: Mutex::default(),
             logs: Mutex::default(),
+            probe_log: Mutex::default(),
             descriptors: Arc::clone(&self.descriptors),
         };
         let mut peers = self.by_peer.lock();
@@ -144,6 +150,13 @@ impl Meter {
             peer.admitted.fetch_add(1, Relaxed);
             Ticket { meter: Arc::clone(self), is_open: false }
         })
+    }
+
+    /// Counts a probe. If it is to be logged, gives how many have not been since the last.
+    pub fn probed(&self, outcome: &'static str) -> Option<u64> {
+        self.probes.lock().add(outcome);
+        let (lines, period) = PROBES_LOGGED;
+        self.peer.probe_log.lock().pass(lines, period)
     }
 
     pub fn refuse(&self, reason: &'static str, caller: impl Display, cause: impl Display) {
@@ -191,6 +204,10 @@ impl Drop for Ticket {
 }
 
 impl Tally {
+    fn total(&self) -> u64 {
+        self.0.iter().map(|(_, count)| count).sum()
+    }
+
     fn add(&mut self, word: &'static str) {
         match self.0.iter_mut().find(|(known, _)| *known == word) {
             Some((_, count)) => *count += 1,
@@ -228,6 +245,20 @@ mod tests {
         drop((east, north));
         assert_eq!(meters.totals(Direction::Inbound), (576, 0));
         assert_eq!(flood("north").len(), 384);
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn every_probe_is_counted_and_few_are_logged() {
+        let meters = meters(1024);
+        let of = |peer| meters.of(Direction::Inbound, peer, None);
+        for round in 1..=3 {
+            let logged = (0..100).filter_map(|_| of("east").probed("Reached")).count();
+            assert_eq!(logged, if round == 1 { 10 } else { 0 });
+            meters.sweep();
+            assert_eq!(of("east").probes.lock().0, [("Reached", 100 * round)]);
+        }
+        assert_eq!(of("east").refusals.lock().total(), 0);
+        assert_eq!(of("north").probed("NotExported"), Some(0));
     }
 
     #[test]

@@ -65,6 +65,11 @@ impl Collector for Reading {
             tally.map(|(reason, count)| (m.labels(Some(("reason", reason))), count))
         });
         family(out, "farside_gateway_refusals", Counter, "Connections refused", refusals)?;
+        let probes = meters().flat_map(|m| {
+            let tally = m.probes.lock().clone().0.into_iter();
+            tally.map(|(outcome, n)| (vec![("peer", &*m.peer.name), ("outcome", outcome)], n))
+        });
+        family(out, "farside_gateway_probes", Counter, "Probes that peers' traces sent", probes)?;
         let endings = self.peers.iter().flat_map(|peer| {
             let tally = peer.endings.lock().clone().0.into_iter();
             tally.map(|(ending, count)| ([peer.labels(), vec![("ending", ending)]].concat(), count))

@@ -3,7 +3,7 @@
 use std::net::IpAddr;
 
 use farside_model::keys;
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::{ObjectMeta, Time};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{ObjectMeta, OwnerReference, Time};
 use serde::{Deserialize, Deserializer};
 
 #[derive(Clone, Debug, Default, Deserialize)]
@@ -52,7 +52,10 @@ struct BriefMetadata {
     namespace: Option<String>,
     name: Option<String>,
     resource_version: Option<String>,
+    creation_timestamp: Option<Time>,
     deletion_timestamp: Option<Time>,
+    deletion_grace_period_seconds: Option<i64>,
+    owner_references: Option<Vec<OwnerReference>>,
     labels: Option<std::collections::BTreeMap<String, String>>,
 }
 
@@ -75,16 +78,41 @@ impl PodObject {
         self.metadata.deletion_timestamp.is_some()
     }
 
+    /// In seconds since 1970.
+    pub fn created_at(&self) -> Option<i64> {
+        Some(self.metadata.creation_timestamp.as_ref()?.0.as_second())
+    }
+
+    /// When its deletion was asked for. The timestamp itself is the end of the grace period.
+    pub fn deleted_at(&self) -> Option<i64> {
+        let end = self.metadata.deletion_timestamp.as_ref()?.0.as_second();
+        end.checked_sub(self.metadata.deletion_grace_period_seconds?)
+    }
+
+    /// The UID of the owner that controls it.
+    pub fn controller(&self) -> Option<&str> {
+        let mut owners = self.metadata.owner_references.iter().flatten();
+        owners.find(|owner| owner.controller == Some(true)).map(|owner| owner.uid.as_str())
+    }
+
     pub fn is_gateway(&self) -> bool {
         let component = self.metadata.labels.as_ref().and_then(|all| all.get(keys::APP_COMPONENT));
         self.metadata.namespace.as_deref() == Some(keys::NAMESPACE)
             && component.is_some_and(|component| component == "gateway")
     }
 
-    /// The controller says that no slice lists this pod.
+    /// The controller says that no slice sends this pod new clients.
     pub fn is_unlisted(&self) -> bool {
-        let mut conditions = self.status.conditions.iter();
-        conditions.any(|c| c.r#type == keys::LISTED_CONDITION && c.status == "False")
+        self.has_condition(keys::LISTED_CONDITION, "False")
+    }
+
+    /// It is evicted or preempted, or its node shuts down.
+    pub fn is_disruption_target(&self) -> bool {
+        self.has_condition("DisruptionTarget", "True")
+    }
+
+    fn has_condition(&self, kind: &str, status: &str) -> bool {
+        self.status.conditions.iter().any(|c| c.r#type == kind && c.status == status)
     }
 }
 
@@ -93,14 +121,16 @@ fn parsed(addresses: &[Address]) -> impl Iterator<Item = IpAddr> {
 }
 
 fn brief_metadata<'de, D: Deserializer<'de>>(input: D) -> Result<ObjectMeta, D::Error> {
-    let BriefMetadata { namespace, name, resource_version, deletion_timestamp, labels } =
-        BriefMetadata::deserialize(input)?;
+    let brief = BriefMetadata::deserialize(input)?;
     Ok(ObjectMeta {
-        namespace,
-        name,
-        resource_version,
-        deletion_timestamp,
-        labels,
+        namespace: brief.namespace,
+        name: brief.name,
+        resource_version: brief.resource_version,
+        creation_timestamp: brief.creation_timestamp,
+        deletion_timestamp: brief.deletion_timestamp,
+        deletion_grace_period_seconds: brief.deletion_grace_period_seconds,
+        owner_references: brief.owner_references,
+        labels: brief.labels,
         ..Default::default()
     })
 }

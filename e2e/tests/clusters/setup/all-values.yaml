@@ -34,6 +34,8 @@ gateway:
   podAnnotations: {prometheus.io/scrape: "false"}
   podDisruptionBudget: {maxUnavailable: 2}
   drainSeconds: 600
+  evictionDrainSeconds: 10
+  resumeSeconds: 0
   threads: 4
   bufferBudget: 1Gi
   service:

@@ -75,6 +75,7 @@ fn the_command_and_the_chart_give_the_same_objects() -> Result<()> {
             json!({"gateway": {"resources": null}, "controller": {"resources": {"limits": null}}}),
             19,
         ),
+        (json!({"gateway": {"evictionDrainSeconds": null, "resumeSeconds": null}}), 19),
         (json!({"networkPolicy": {"enabled": true}}), 21),
         (json!({"clusterName": "1e3", "gateway": {"podAnnotations": awkward}}), 19),
         (
@@ -112,6 +113,7 @@ fn the_command_and_the_chart_refuse_the_same_values() -> Result<()> {
         (json!({"identity": {"leafLifetime": "30d"}}), "leafLifetime"),
         (json!({"identity": {"issuerSecret": "farside-ca"}}), "farside's own"),
         (json!({"gateway": {"replicas": "two"}}), "replicas"),
+        (json!({"gateway": {"resumeSeconds": -1}}), "resumeSeconds"),
         (json!({"gateway": {"service": {"type": "Ingress"}}}), "type"),
         (json!({"gateway": {"resources": {"limits": {"memory": "0.1Gi"}}}}), "bufferBudget"),
         (json!({"links": {"west": {"gatewayAddresses": ["gw"]}}}), "gatewayAddresses"),
@@ -173,7 +175,7 @@ fn the_api_server_takes_every_value_and_the_manuals_policies() -> Result<()> {
         let policies: Vec<_> =
             page.split("```").filter_map(|block| block.strip_prefix("yaml\napiVersion")).collect();
         let policies = format!("apiVersion{}", policies.join("---\napiVersion"));
-        assert_eq!(NORTH.kubectl(&apply).stdin(policies).run()?.lines().count(), 2);
+        assert_eq!(NORTH.kubectl(&apply).stdin(policies).run()?.lines().count(), 3);
         Ok(())
     })
 }

@@ -34,7 +34,8 @@ pub async fn check(cluster: &Cluster) -> Findings {
     let mut findings = Findings::about("callers");
     // Pods that cannot be listed are reported with the installation.
     let pods = cluster.own::<Pod>().list(&ListParams::default().labels(keys::GATEWAY_PODS)).await;
-    let serving = pods.iter().flatten().filter(|pod| holds(pod, "Ready"));
+    let staying = pods.iter().flatten().filter(|pod| pod.metadata.deletion_timestamp.is_none());
+    let serving = staying.filter(|pod| holds(pod, "Ready"));
     let mut pages = Vec::new();
     for page in join_all(serving.map(|pod| forward::page(cluster, pod, "/metrics"))).await {
         match page {

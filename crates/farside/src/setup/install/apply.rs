@@ -154,7 +154,8 @@ async fn rollout(cluster: &Cluster, name: &str, pods: &str) -> anyhow::Result<Pr
     }
     let refused = status.conditions.into_iter().flatten().find(|c| c.type_ == "ReplicaFailure");
     let pods = cluster.own::<Pod>().list(&ListParams::default().labels(pods)).await?;
-    let trouble = refused.and_then(|c| c.message).or_else(|| pods.iter().find_map(trouble));
+    let mut staying = pods.iter().filter(|pod| pod.metadata.deletion_timestamp.is_none());
+    let trouble = refused.and_then(|c| c.message).or_else(|| staying.find_map(trouble));
     Ok(Progress::Pending(trouble.unwrap_or_else(|| "its new pods are not ready yet".into())))
 }
 

@@ -6,11 +6,13 @@ use kube::CustomResourceExt;
 use serde_json::{Value, json};
 
 use super::rbac;
-use super::values::{Values, Workload};
+use super::values::{self, Values, Workload};
 use crate::setup::objects::{self, overlay, without_nulls};
 
 /// Time for the controller to take a stopping gateway out of 10,000 slices, before the drain.
 const UNLISTING_SECONDS: u32 = 90;
+/// A gateway that fails its liveness probe will not drain, and its connections hang meanwhile.
+const FROZEN_GRACE_SECONDS: u32 = 5;
 
 /// In an order that can be applied.
 pub fn all(values: &Values) -> Vec<Value> {
@@ -115,10 +117,13 @@ fn optional(values: &Values) -> [(bool, Value); 4] {
     let admin = json!({"port": keys::ADMIN_PORT});
     let metrics = admit(json!(network.metrics_from), admin.clone());
     let route_ports = json!({"port": routes::PORTS.start(), "endPort": routes::PORTS.end()});
+    let pods_of = |component| json!([{"podSelector": {"matchLabels": labels(component)}}]);
     let gateway = json!([
         admit(json!(network.peers_from), json!({"port": keys::GATEWAY_PORT})),
+        // A resumed tunnel may arrive at another replica, which passes it on.
+        admit(pods_of("gateway"), json!({"port": keys::GATEWAY_PORT})),
         admit(json!(network.clients_from), route_ports),
-        admit(json!([{"podSelector": {"matchLabels": labels("controller")}}]), admin),
+        admit(pods_of("controller"), admin),
         metrics,
     ]);
     [
@@ -151,12 +156,22 @@ fn gateway(values: &Values) -> Value {
     if gateway.threads != 0 {
         flags.push(format!("--threads={}", gateway.threads));
     }
+    // Left out at their defaults, so that an image from before these flags still starts.
+    if gateway.eviction_drain_seconds != values::eviction_drain_seconds() {
+        flags.push(format!("--eviction-drain={}s", gateway.eviction_drain_seconds));
+    }
+    if gateway.resume_seconds != values::resume_seconds() {
+        flags.push(format!("--resume={}s", gateway.resume_seconds));
+    }
     let mut container = container("gateway", values, &gateway.workload, flags);
+    container["livenessProbe"]["terminationGracePeriodSeconds"] = FROZEN_GRACE_SECONDS.into();
     if let Some(ports) = container["ports"].as_array_mut() {
         ports.push(json!({"name": "tunnel", "containerPort": keys::GATEWAY_PORT}));
     }
     let pod = json!({
         "containers": [container],
+        // As PID 1, a frozen gateway would ignore the signal of its own watchdog.
+        "shareProcessNamespace": true,
         "readinessGates": [{"conditionType": keys::LISTED_CONDITION}],
         "terminationGracePeriodSeconds": UNLISTING_SECONDS + gateway.drain_seconds,
     });

@@ -122,6 +122,15 @@ pub struct Gateway {
     pub workload: Workload,
     #[schemars(range(max = 86400))]
     pub drain_seconds: u32,
+    // These two may be absent, as `helm upgrade --reuse-values` leaves them.
+    /// The gateway uses drainSeconds if that is less
+    #[serde(default = "eviction_drain_seconds")]
+    #[schemars(range(max = 86400))]
+    pub eviction_drain_seconds: u32,
+    /// 0 turns resumption off
+    #[serde(default = "resume_seconds")]
+    #[schemars(range(max = 86400))]
+    pub resume_seconds: u32,
     /// 0 is one for each CPU
     #[schemars(range(max = 256))]
     pub threads: u32,
@@ -239,7 +248,11 @@ pub fn defaults() -> Value {
     });
     objects::overlay(
         &mut gateway,
-        json!({"drainSeconds": 30, "threads": 0, "bufferBudget": "128Mi", "service": service}),
+        json!({
+            "drainSeconds": 3600, "evictionDrainSeconds": eviction_drain_seconds(),
+            "resumeSeconds": resume_seconds(),
+            "threads": 0, "bufferBudget": "128Mi", "service": service,
+        }),
     );
     json!({
         "clusterName": "", "clusterDomain": "cluster.local", "image": "",
@@ -251,6 +264,14 @@ pub fn defaults() -> Value {
         "networkPolicy": {"enabled": false, "peersFrom": [], "clientsFrom": [], "metricsFrom": []},
         "trustRoots": "", "links": {}, "grants": {},
     })
+}
+
+pub fn eviction_drain_seconds() -> u32 {
+    30
+}
+
+pub fn resume_seconds() -> u32 {
+    300
 }
 
 pub fn schema() -> Value {
@@ -291,6 +312,13 @@ mod tests {
         let values = values(json!({"gateway": {"resources": resources}})).unwrap();
         let expected = json!({"requests": {"cpu": 1, "memory": "64Mi"}});
         assert_eq!(json!(values.gateway.workload.resources), expected);
+    }
+
+    #[test]
+    fn the_defaults_whose_flags_are_left_out_are_the_gateways_own() {
+        let own = farside_gateway::Continuity::default();
+        assert_eq!(own.eviction_drain.as_secs(), u64::from(eviction_drain_seconds()));
+        assert_eq!(own.resume.as_secs(), u64::from(resume_seconds()));
     }
 
     #[test]
