@@ -146,6 +146,7 @@ fn settled(cluster: Cluster) -> Result<()> {
     let of_kind = |kind: &'static str| objects.iter().filter(move |object| object["kind"] == kind);
     for object in of_kind("Deployment").chain(of_kind("Pod")) {
         let name = text(object, "/metadata/name")?;
+        // A gateway may drain for an hour, but it keeps to a grace period that is shortened.
         if object["metadata"]["deletionGracePeriodSeconds"].as_u64() > Some(1) {
             let hurry = ["delete", "pod", &name, "--grace-period=1", "--wait=false"];
             cluster.system().kubectl(&hurry).output()?;

@@ -110,6 +110,11 @@ impl Cluster {
 
     /// Ends the process of one of farside's pods as a crash would. The kubelet starts it again.
     pub fn kill_container(self, pod: &str) -> Result<()> {
+        self.signal_container(pod, "SIGKILL")
+    }
+
+    /// Sends a signal, such as `SIGSTOP`, to the process of one of farside's pods.
+    pub fn signal_container(self, pod: &str, signal: &str) -> Result<()> {
         let found = self.system().get(&format!("pod/{pod}"))?;
         let container = text(&found, "/status/containerStatuses/0/containerID")?;
         let socket = self.node_path("/run/containerd/containerd.sock")?;
@@ -118,7 +123,7 @@ impl Cluster {
             .arg(socket)
             .args(["--namespace", "k8s.io"]);
         let id = container.trim_start_matches("containerd://");
-        ctr.args(["task", "kill", "--signal", "SIGKILL", id]).run().map(drop)
+        ctr.args(["task", "kill", "--signal", signal, id]).run().map(drop)
     }
 
     /// The pods of `controller` or `gateway`, terminating ones included.

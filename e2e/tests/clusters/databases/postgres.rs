@@ -1,5 +1,6 @@
 use farside_e2e::{
-    EAST, Namespace, Result, Space, WEST, each, ensure, eventually, eventually_eq, exclusive,
+    Cluster, EAST, Namespace, Result, Space, WEST, each, ensure, eventually, eventually_eq,
+    exclusive, text,
 };
 
 use super::{certificate, keep_original_name, load_image, manifest};
@@ -39,14 +40,28 @@ fn a_replica_verifies_the_original_name_and_streams_through_restarts_of_farside(
         each([EAST, WEST], |cluster| {
             cluster.system().kubectl(&["rollout", "restart", "deployment/farside-gateway"]).run()
         })?;
+        each([EAST, WEST], |c| c.system().wait_ready("deployment/farside-gateway"))?;
+        assert_eq!(replicates(&ns)?, sender, "rolling the gateways broke the stream");
+
+        each([EAST, WEST], end_drains)?;
         eventually("the replica streams through new gateways", || {
             insert(&ns)?;
             ensure!(wal_sender(&ns)? != sender, "the old gateways still carry the stream");
             Ok(())
         })?;
-        each([EAST, WEST], |c| c.system().wait_ready("deployment/farside-gateway"))?;
         replicates(&ns).map(drop)
     })
+}
+
+/// Shortens the grace period of the old gateway pods, which would keep the stream for an hour.
+fn end_drains(cluster: Cluster) -> Result<()> {
+    let pods = cluster.farside_pods("gateway")?;
+    for pod in pods.iter().filter(|pod| pod["metadata"]["deletionTimestamp"].is_string()) {
+        let name = text(pod, "/metadata/name")?;
+        let delete = cluster.system().kubectl(&["delete", "pod", &name, "--grace-period=1"]);
+        delete.args(["--ignore-not-found", "--timeout=120s"]).run()?;
+    }
+    Ok(())
 }
 
 fn start(ns: &Namespace, primary: &str) -> Result<()> {

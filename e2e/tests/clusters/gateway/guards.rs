@@ -147,6 +147,21 @@ fn a_granted_peer_reaches_only_exported_ports_of_real_pods() -> Result<()> {
             })?;
         }
 
+        for outcome in ["Reached", "PortNotExported"] {
+            let labels = [("peer", "east"), ("outcome", outcome)];
+            assert!(rig::metric(WEST, "probes_total", &labels)? > 0, "{outcome}");
+        }
+        assert_eq!(rig::metric(WEST, "refusals_total", &[("namespace", &ns.name)])?, 0);
+        // Earlier probes may have used up the log's allowance.
+        let (namespace, service) = (ns.name.clone(), "srv".to_owned());
+        let to = Destination { namespace, service, port: PORT, ..Default::default() };
+        eventually("a probe is logged", || {
+            runtime.block_on(east.probe(&to))?;
+            let is_ours = |line: &str| line.contains("probed") && line.contains(&ns.name);
+            ensure!(rig::log(WEST)?.lines().any(is_ours), "there is no line");
+            Ok(())
+        })?;
+
         let transit = rig::address(&ns.east, "by-pod-west")?;
         eventually("transit is reset, counted and logged", || {
             client.is_reset_at(transit)?;

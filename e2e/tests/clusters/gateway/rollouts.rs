@@ -1,5 +1,7 @@
 //! Gateway pods come, go and crash under traffic.
 
+mod drains;
+
 use std::time::{Duration, Instant};
 
 use farside_e2e::*;
@@ -9,7 +11,6 @@ use super::traffic::{Caller, Flow, Load, Server};
 
 const GATEWAY: &str = "deployment/farside-gateway";
 const CONTROLLER: &str = "deployment/farside-controller";
-const DRAIN: Duration = Duration::from_secs(6);
 const MIRRORS: usize = 1000;
 
 type Step = fn(&Scene) -> Result<()>;
@@ -49,45 +50,14 @@ fn gateways_are_rolled_scaled_and_killed_under_traffic() -> Result<()> {
             }
         }
         ensure!(failed.is_empty(), "these went wrong: {failed:?}");
+        let started = Instant::now();
+        scene.uninstall_west_while_it_drains()?;
+        eprintln!("rolling and uninstalling west: {:.0?}", started.elapsed());
         Ok(())
     })
 }
 
 impl Scene {
-    fn roll_both(&self) -> Result<()> {
-        let old_in_east = rig::gateways(EAST)?;
-        EAST.system().scale(CONTROLLER, 0)?;
-        eventually_eq("east's controllers are gone", 0, || {
-            Ok(EAST.farside_pods("controller")?.len())
-        })?;
-        let flows = self.flows()?;
-        roll(EAST)?;
-        let new_pod = eventually("a new gateway pod of east has all that it needs", || {
-            let has_started = |pod: &&Value| {
-                old_in_east.iter().all(|old| pod["metadata"]["name"] != old.name)
-                    && condition(pod, "ContainersReady")["status"] == "True"
-            };
-            let pods = EAST.farside_pods("gateway")?;
-            text(pods.iter().find(has_started).context("none has")?, "/metadata/name")
-        })?;
-
-        // West's whole rollout is time enough for east's to go wrong.
-        let old_in_west = rig::gateways(WEST)?;
-        roll(WEST)?;
-        are_draining(&old_in_west)?;
-        each(&flows, Flow::finish)?;
-        let names =
-            |pods: &[GatewayPod]| pods.iter().map(|pod| pod.name.clone()).collect::<Vec<_>>();
-        assert_eq!(names(&rig::gateways(EAST)?), names(&old_in_east), "{new_pod} is not listed");
-        self.load.lost_no_call()?;
-
-        let flows = self.flows()?;
-        EAST.system().scale(CONTROLLER, 2)?;
-        are_draining(&old_in_east)?;
-        each(&flows, Flow::finish)?;
-        each([EAST, WEST], |cluster| settled(cluster, 2)).map(drop)
-    }
-
     fn scale_both(&self) -> Result<()> {
         for replicas in [1, 2] {
             each([EAST, WEST], |cluster| {
@@ -152,21 +122,13 @@ impl Scene {
 
         eprintln!("{MIRRORS} mirrors answered after {:.0?}", started.elapsed());
 
-        let (old, flows, started) = (rig::gateways(EAST)?, self.flows()?, Instant::now());
-        roll(EAST)?;
-        let mut first_drain = None;
+        let (flows, started) = (self.flows()?, Instant::now());
+        drains::roll(EAST)?;
         eventually_within(long, "the old pods' drains run out", || {
-            let is_draining =
-                |pod: &GatewayPod| pod.log().is_ok_and(|log| log.contains("draining"));
-            if first_drain.is_none() && old.iter().any(is_draining) {
-                first_drain = Some(Instant::now());
-            }
             ensure!(flows.iter().all(Flow::has_ended), "flows go on");
             Ok(())
         })?;
-        let first_reset = each(&flows, Flow::is_reset)?.into_iter().min().context("no flows")?;
-        let drained = first_drain.and_then(|at| first_reset.checked_duration_since(at));
-        ensure!(drained.is_some_and(|time| time < 4 * DRAIN), "flows had a drain of {drained:?}");
+        each(&flows, Flow::is_reset)?;
         settled(EAST, 2)?;
         eprintln!("a rollout with {MIRRORS} mirrors took {:.0?}", started.elapsed());
         each(&loads, Load::lost_no_call).map(drop)
@@ -204,16 +166,6 @@ impl Scene {
     }
 }
 
-/// The new pods have a drain of [`DRAIN`].
-fn roll(cluster: Cluster) -> Result<()> {
-    let mut template = cluster.system().get(GATEWAY)?["spec"]["template"].take();
-    let args = template["spec"]["containers"][0]["args"].as_array_mut().context("no args")?;
-    let drain = args.iter_mut().find(|arg| arg.as_str().is_some_and(|a| a.starts_with("--drain=")));
-    *drain.context("no --drain=")? = format!("--drain={}s", DRAIN.as_secs()).into();
-    template["metadata"]["annotations"]["rolled"] = fastrand::u32(..).to_string().into();
-    cluster.system().patch(GATEWAY, json!({"spec": {"template": template}}))
-}
-
 /// The node remembers an unanswered call for two minutes, and would send a later one from the same
 /// source port to the same dead pod.
 fn forget_calls_to(pod: &GatewayPod) -> Result<()> {
@@ -225,18 +177,6 @@ fn forget_calls_to(pod: &GatewayPod) -> Result<()> {
     let left = conntrack("--dump").run()?;
     ensure!(!left.contains("SYN_SENT"), "the node still remembers {left}");
     Ok(())
-}
-
-/// Waits until each of these pods has begun its drain, or is past it.
-fn are_draining(pods: &[GatewayPod]) -> Result<()> {
-    let is_draining = |pod: &GatewayPod| {
-        eventually(&format!("{} drains", pod.name), || {
-            let is_gone = pod.cluster.system().find(&format!("pod/{}", pod.name))?.is_none();
-            ensure!(is_gone || pod.log()?.contains("draining"), "it does not");
-            Ok(())
-        })
-    };
-    each(pods, is_draining).map(drop)
 }
 
 /// Waits until the cluster has just so many gateway pods, all current and ready.
