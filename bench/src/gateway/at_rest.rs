@@ -6,9 +6,9 @@ use std::time::Duration;
 use anyhow::{Result, ensure};
 use farside_e2e::{EAST, WEST, eventually};
 
-use super::pairs::Path;
+use super::figures::{Figure, Reading};
 use super::process::resident_kib;
-use super::report::{Figure, Samples};
+use super::report::{Samples, Trial};
 
 pub fn measure(samples: &mut Samples) -> Result<()> {
     farside_e2e::shared(|lab| {
@@ -31,7 +31,8 @@ pub fn measure(samples: &mut Samples) -> Result<()> {
             }
         }
         ensure!(!sizes.is_empty(), "no gateway runs in the lab");
-        samples.add(Figure::AtRest, Path::Farside, sizes.into_iter().fold(0.0, f64::max) / 1024.0);
+        let largest = sizes.into_iter().fold(0.0, f64::max) / 1024.0;
+        samples.add(Trial::ONCE, vec![Reading::Value(Figure::AtRest, largest)]);
         Ok(())
     })
 }

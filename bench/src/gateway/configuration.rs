@@ -4,7 +4,7 @@
 //! lists stand in for it, and the same gateway can run in namespaces that hold no cluster.
 
 use std::io::{self, BufRead, BufReader, Write};
-use std::net::{TcpListener, TcpStream};
+use std::net::{SocketAddr, TcpListener, TcpStream};
 use std::thread;
 
 use anyhow::Result;
@@ -15,13 +15,13 @@ use k8s_openapi::ByteString;
 use serde_json::{Value, json};
 
 use super::network::{FAR, NEAR, Namespace};
-use super::pairs::{FAR_PORT, ORIGIN};
+use super::pairs::{FAR_PORT, NARROW_ORIGIN, ORIGIN};
 
 pub const ROUTE_PORT: u16 = *PORTS.start();
 
 pub fn importer(leaf: &Credentials, west: &TrustRoots) -> Result<Value> {
-    let route = format!("west/bench/origin:{}", ORIGIN.port()).parse()?;
-    let routes = [(ROUTE_PORT, route)].into();
+    let route = |origin: SocketAddr| format!("west/bench/origin:{}", origin.port()).parse();
+    let routes = [(ROUTE_PORT, route(ORIGIN)?), (ROUTE_PORT + 1, route(NARROW_ORIGIN)?)].into();
     let shard = Shard { first_port: ROUTE_PORT, generation: 1, routes, ..Shard::default() };
     let link =
         json!({"gatewayAddresses": [format!("{FAR}:{FAR_PORT}")], "trustRoots": west.to_pem()});
@@ -41,7 +41,10 @@ pub fn exporter(leaf: &Credentials, east: &TrustRoots) -> Value {
     let grant = json!({"trustRoots": east.to_pem(), "namespaces": ["*"]});
     let labels = json!({keys::EXPORT_LABELS[0]: "true", keys::SLICE_SERVICE: "origin"});
     let metadata = json!({"namespace": "bench", "name": "origin", "labels": labels});
-    let ports = json!([{"name": "http", "protocol": "TCP", "port": ORIGIN.port()}]);
+    let ports = json!([
+        {"name": "http", "protocol": "TCP", "port": ORIGIN.port()},
+        {"name": "narrow", "protocol": "TCP", "port": NARROW_ORIGIN.port()},
+    ]);
     json!({
         "secrets": [secret(leaf)],
         "clustergrants": [peer("ClusterGrant", "east", grant)],

@@ -2,20 +2,28 @@
 
 mod at_rest;
 mod configuration;
+mod figures;
 mod http;
 mod loads;
 mod network;
+mod packet;
 mod pairs;
 mod process;
+mod relay;
 mod report;
+mod schedule;
+mod sockets;
 mod tools;
 
-use std::time::Duration;
+use std::os::unix::process::CommandExt;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::{env, fs};
 
 use anyhow::{Context, Result};
-use clap::ValueEnum;
-use network::Network;
-use pairs::{Pair, Path, Site};
+use clap::{ValueEnum, value_parser};
+use loads::Load;
+use network::Congestion;
 use report::Samples;
 
 #[derive(clap::Args)]
@@ -23,85 +31,45 @@ pub struct Args {
     /// Run only these, comma-separated [default: all]
     #[arg(long, value_name = "LOADS", value_delimiter = ',')]
     only: Vec<Load>,
-    /// How often each path is measured under each load
-    #[arg(long, default_value_t = 5, value_parser = clap::value_parser!(u16).range(1..))]
-    rounds: u16,
+    /// How often each path is measured under each load [default: 5, and fewer for slow loads]
+    #[arg(long, value_parser = value_parser!(u16).range(1..))]
+    rounds: Option<u16>,
     /// The length of one measurement
-    #[arg(long, default_value_t = 2, value_parser = clap::value_parser!(u16).range(1..))]
+    #[arg(long, default_value_t = 2, value_parser = value_parser!(u16).range(1..))]
     seconds: u16,
+    /// The congestion controls under which speed at 50 ms is measured
+    #[arg(long, value_name = "NAMES", value_delimiter = ',', default_value = "bbr,cubic")]
+    congestion: Vec<Congestion>,
+    /// The length of the partition
+    #[arg(long, value_name = "SECONDS", default_value_t = 240)]
+    partition_seconds: u16,
+    /// The farside binary to measure [default: the one beside the benchmark]
+    #[arg(long, value_name = "PATH")]
+    binary: Option<PathBuf>,
 }
-
-#[derive(Clone, Copy, Debug, PartialEq, ValueEnum)]
-enum Load {
-    Bulk,
-    Requests,
-    Connections,
-    Latency,
-    BesideBulk,
-    Stalled,
-    LongPath,
-    StalledLongPath,
-    Idle,
-    AtRest,
-}
-
-const PROXIES: [Path; 3] = [Path::Farside, Path::Haproxy, Path::Nginx];
-const ALL: [Path; 4] = [Path::Farside, Path::Haproxy, Path::Nginx, Path::Direct];
-const LONG_ROUND_TRIP: Duration = Duration::from_millis(50);
 
 pub fn run(args: &Args) -> Result<()> {
+    if let Some(binary) = &args.binary {
+        choose(binary)?;
+    }
     tools::prepare()?;
     let loads = if args.only.is_empty() { Load::value_variants() } else { &args.only };
     let mut samples = Samples::default();
-    let mut outcome = measure_pairs(args, loads, &mut samples);
+    let mut outcome = schedule::measure(args, loads, &mut samples);
     // Last, since it changes what runs in the lab.
     if outcome.is_ok() && loads.contains(&Load::AtRest) {
         outcome = at_rest::measure(&mut samples);
     }
     print!("{}", samples.report());
-    outcome
+    outcome.and(samples.complete())
 }
 
-fn measure_pairs(args: &Args, loads: &[Load], samples: &mut Samples) -> Result<()> {
-    let short = Site::start(Network::loopback()?)?;
-    let long = Site::start(Network::delayed(LONG_ROUND_TRIP)?)?;
-    let time = Duration::from_secs(args.seconds.into());
-    for round in 0..usize::from(args.rounds) {
-        eprintln!("Round {} of {}", round + 1, args.rounds);
-        for &load in loads {
-            let (site, paths): (_, &[Path]) = match load {
-                Load::Connections => (&short, &ALL),
-                Load::LongPath => (&long, &[Path::Farside, Path::Direct]),
-                Load::StalledLongPath if round == 0 => (&long, &[Path::Farside]),
-                Load::Idle if round == 0 => (&short, &PROXIES),
-                Load::StalledLongPath | Load::Idle | Load::AtRest => continue,
-                _ => (&short, &PROXIES),
-            };
-            // Each round starts with another path, and each measurement with fresh processes.
-            for &path in paths.iter().cycle().skip(round).take(paths.len()) {
-                let measure = || {
-                    let pair = site.pair(path)?;
-                    site.network.near.enter(|| apply(load, &pair, time))
-                };
-                let figures = measure().with_context(|| format!("{load:?} through {path:?}"))?;
-                figures.into_iter().for_each(|(figure, value)| samples.add(figure, path, value));
-            }
-        }
+/// Starts over with `binary` in the environment, which is where the lab looks too.
+fn choose(binary: &Path) -> Result<()> {
+    let binary = fs::canonicalize(binary).with_context(|| binary.display().to_string())?;
+    if farside_e2e::farside_binary() == binary {
+        return Ok(());
     }
-    Ok(())
-}
-
-fn apply(load: Load, pair: &Pair, time: Duration) -> Result<loads::Figures> {
-    match load {
-        Load::Bulk => loads::bulk(pair, time),
-        Load::Requests => loads::requests(pair, time),
-        Load::Connections => loads::connections(pair, time),
-        Load::Latency => loads::latency(pair, time),
-        Load::BesideBulk => loads::beside_bulk(pair, time),
-        Load::Stalled => loads::stalled(pair, time),
-        Load::LongPath => loads::long_path(pair, time),
-        Load::StalledLongPath => loads::stalled_on_long_path(pair),
-        Load::Idle => loads::idle(pair),
-        Load::AtRest => Ok(Vec::new()),
-    }
+    let mut again = Command::new(env::current_exe()?);
+    Err(again.args(env::args_os().skip(1)).env("FARSIDE_BINARY", binary).exec().into())
 }

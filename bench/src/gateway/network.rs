@@ -1,19 +1,21 @@
 //! Network namespaces of the benchmark's own, and a path with a delay between two of them.
 
 use std::ffi::OsStr;
+use std::fmt;
 use std::fs::{self, File};
-use std::io::{self, Read, Write};
-use std::net::Ipv4Addr;
+use std::io;
+use std::net::{Ipv4Addr, TcpListener, TcpStream};
 use std::os::fd::{AsFd, AsRawFd};
 use std::process::{Command, Stdio};
-use std::sync::{Arc, mpsc};
+use std::sync::Arc;
 use std::thread;
-use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow, ensure};
+use rustix::net::sockopt::tcp_congestion;
 use rustix::thread::{LinkNameSpaceType, move_into_link_name_space};
 
 use super::process::{self, Process};
+use super::relay::Relay;
 use super::tools::IP;
 
 /// Of the client and the first hop; of the second hop and the origin. A gateway dials no loopback.
@@ -21,12 +23,28 @@ pub const NEAR: Ipv4Addr = Ipv4Addr::new(192, 0, 2, 1);
 pub const FAR: Ipv4Addr = Ipv4Addr::new(192, 0, 2, 2);
 
 /// Jumbo frames keep the relay from being what is measured.
-const MTU: usize = 9000;
+pub const JUMBO_MTU: usize = 9000;
 const DEVICE: &str = "delay";
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash, clap::ValueEnum)]
+pub enum Congestion {
+    Bbr,
+    Cubic,
+}
+
+impl fmt::Display for Congestion {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        out.write_str(match self {
+            Self::Bbr => "bbr",
+            Self::Cubic => "cubic",
+        })
+    }
+}
 
 pub struct Network {
     pub near: Arc<Namespace>,
     pub far: Arc<Namespace>,
+    relay: Option<Arc<Relay>>,
 }
 
 pub struct Namespace {
@@ -40,15 +58,44 @@ impl Network {
         for address in [NEAR, FAR] {
             only.ip(&format!("address add {address}/32 dev lo"))?;
         }
-        Ok(Self { near: only.clone(), far: only })
+        Ok(Self { near: only.clone(), far: only, relay: None })
     }
 
-    pub fn delayed(round_trip: Duration) -> Result<Self> {
+    pub fn delayed() -> Result<Self> {
         let (near, far) = (Namespace::new()?, Namespace::new()?);
-        let devices = (near.tun(NEAR)?, far.tun(FAR)?);
-        relay(devices.0.try_clone()?, devices.1.try_clone()?, round_trip / 2);
-        relay(devices.1, devices.0, round_trip / 2);
-        Ok(Self { near, far })
+        let relay = Some(Relay::start([near.tun(NEAR)?, far.tun(FAR)?]));
+        Ok(Self { near, far, relay })
+    }
+
+    pub fn relay(&self) -> Result<&Relay> {
+        self.relay.as_deref().context("the short path has no relay")
+    }
+
+    /// Clears the delayed path of faults, and sets it up for the connections made from now on.
+    pub fn renew(&self, mtu: usize, congestion: Option<Congestion>) -> Result<()> {
+        self.relay()?.restore();
+        // On routes, since a namespace's sysctl takes only what the host allows to every user.
+        let control = congestion.map(|name| format!(" congctl {name}")).unwrap_or_default();
+        for (namespace, own, other) in [(&self.near, NEAR, FAR), (&self.far, FAR, NEAR)] {
+            namespace.ip(&format!("link set {DEVICE} mtu {mtu}"))?;
+            namespace.ip(&format!("route replace {other} dev {DEVICE}{control}"))?;
+            namespace
+                .ip(&format!("route replace local {own} dev {DEVICE} table local{control}"))?;
+        }
+        if let Some(wanted) = congestion {
+            let found = self.congestion()?;
+            ensure!(found == wanted.to_string(), "connections use {found}, not {wanted}");
+        }
+        Ok(())
+    }
+
+    /// What both ends of a new connection across the network use.
+    pub fn congestion(&self) -> Result<String> {
+        let listener = self.far.enter(|| Ok(TcpListener::bind((FAR, 0))?))?;
+        let dialled = self.near.enter(|| Ok(TcpStream::connect(listener.local_addr()?)?))?;
+        let (near, far) = (tcp_congestion(dialled)?, tcp_congestion(listener.accept()?.0)?);
+        ensure!(near == far, "one end uses {near}, and the other {far}");
+        Ok(near)
     }
 }
 
@@ -97,7 +144,7 @@ impl Namespace {
     fn tun(&self, address: Ipv4Addr) -> Result<File> {
         let device = self.enter(|| open_tun().context("cannot make a device with /dev/net/tun"))?;
         self.ip(&format!("address add {address}/24 dev {DEVICE}"))?;
-        self.ip(&format!("link set {DEVICE} up mtu {MTU} txqueuelen 10000"))?;
+        self.ip(&format!("link set {DEVICE} up mtu {JUMBO_MTU} txqueuelen 10000"))?;
         Ok(device)
     }
 }
@@ -114,22 +161,4 @@ fn open_tun() -> io::Result<File> {
         return Err(io::Error::last_os_error());
     }
     Ok(file)
-}
-
-/// Passes each packet on after `delay`, and drops none.
-fn relay(mut from: File, mut to: File, delay: Duration) {
-    let (sender, in_flight) = mpsc::channel::<(Instant, Vec<u8>)>();
-    thread::spawn(move || {
-        let mut packet = [0; MTU];
-        while let Ok(len) = from.read(&mut packet)
-            && sender.send((Instant::now() + delay, packet[..len].to_vec())).is_ok()
-        {}
-    });
-    thread::spawn(move || {
-        for (due, packet) in in_flight {
-            thread::sleep(due.saturating_duration_since(Instant::now()));
-            // Fails only while the device is not up yet.
-            let _ = to.write(&packet);
-        }
-    });
 }

@@ -1,7 +1,8 @@
 //! The origin, and the pairs of hops in front of it.
 //!
-//! Every hop has one thread, verifies P-256 certificates both ways and uses AES-128-GCM. HAProxy and
-//! nginx resume sessions, and have the buffer size at which they spend least CPU per GB.
+//! A hop has one thread unless a load asks for more, verifies P-256 certificates both ways and uses
+//! AES-128-GCM. HAProxy and nginx resume sessions, and have the buffer size at which they spend
+//! least CPU per GB.
 
 use std::fs::{self, File};
 use std::net::{SocketAddr, SocketAddrV4, TcpStream};
@@ -17,9 +18,18 @@ use super::configuration::{self, ROUTE_PORT};
 use super::http::{self, SMALL_BODY};
 use super::network::{FAR, NEAR, Namespace, Network};
 use super::process::Process;
+use super::sockets;
 use super::tools::{HAPROXY, NGINX, NGINX_STREAM, OPEN_FILES};
 
 pub const ORIGIN: SocketAddr = SocketAddr::V4(SocketAddrV4::new(FAR, 8080));
+/// The origin again, with send buffers so small that thousands fit the host's TCP memory.
+pub const NARROW_ORIGIN: SocketAddr = SocketAddr::V4(SocketAddrV4::new(FAR, 8081));
+/// Leads there, through farside only.
+pub const NARROW_ENTRANCE: SocketAddr = SocketAddr::V4(SocketAddrV4::new(NEAR, ROUTE_PORT + 1));
+pub const NARROW_BUFFER: usize = 32 << 10;
+/// Of the near and the far gateway.
+pub const ADMIN: [SocketAddr; 2] =
+    [SocketAddr::V4(SocketAddrV4::new(NEAR, 9991)), SocketAddr::V4(SocketAddrV4::new(FAR, 9990))];
 pub const FAR_PORT: u16 = 4143;
 /// The gateway's default.
 pub const BUFFER_BUDGET_MIB: u32 = 128;
@@ -40,6 +50,8 @@ pub struct Site {
     _origin: Process,
     folder: TempDir,
     pub network: Network,
+    /// In pages. Kept here, since a load cannot read it from inside the network.
+    pub tcp_memory_limit: u64,
 }
 
 pub struct Pair {
@@ -73,17 +85,24 @@ impl Site {
         write("east.kubeconfig", configuration::serve(&network.near, importer)?)?;
         write("west.kubeconfig", configuration::serve(&network.far, exporter)?)?;
         let _origin = start_origin(&folder, &network.far)?;
-        Ok(Self { _origin, folder, network })
+        Ok(Self { _origin, folder, network, tcp_memory_limit: sockets::host_limit()? })
     }
 
     /// Fresh processes that have served one request.
     pub fn pair(&self, path: Path) -> Result<Pair> {
-        let (near, far) = match path {
-            Path::Farside => (self.farside("east"), self.farside("west")),
-            Path::Haproxy => self.haproxy_pair()?,
-            Path::Nginx => self.nginx_pair()?,
-            Path::Direct => return self.when_ready(Pair { address: ORIGIN, hops: Vec::new() }),
-        };
+        match path {
+            Path::Farside => self.farside_pair(1),
+            Path::Haproxy => self.start_hops(self.haproxy_pair()?),
+            Path::Nginx => self.start_hops(self.nginx_pair()?),
+            Path::Direct => self.when_ready(Pair { address: ORIGIN, hops: Vec::new() }),
+        }
+    }
+
+    pub fn farside_pair(&self, threads: usize) -> Result<Pair> {
+        self.start_hops((self.farside("east", threads), self.farside("west", threads)))
+    }
+
+    fn start_hops(&self, (near, far): (Command, Command)) -> Result<Pair> {
         let far = start(far, &self.folder, "far")?;
         let listens = || Ok(TcpStream::connect((FAR, FAR_PORT)).map(drop)?);
         self.network
@@ -105,14 +124,15 @@ impl Site {
         ["near", "far", "origin"].map(|name| read(name).unwrap_or_default()).concat()
     }
 
-    fn farside(&self, cluster: &str) -> Command {
+    fn farside(&self, cluster: &str, threads: usize) -> Command {
         let (namespace, ports) = match cluster {
-            "east" => (&self.network.near, [FAR_PORT + 1, 9991]),
-            _ => (&self.network.far, [FAR_PORT, 9990]),
+            "east" => (&self.network.near, [FAR_PORT + 1, ADMIN[0].port()]),
+            _ => (&self.network.far, [FAR_PORT, ADMIN[1].port()]),
         };
         let mut gateway = namespace.command(farside_binary());
-        gateway.args(["gateway", "--threads=1", "--pod-name=bench", "--cluster-name", cluster]);
+        gateway.args(["gateway", "--pod-name=bench", "--cluster-name", cluster]);
         gateway.args([format!("--port={}", ports[0]), format!("--admin-port={}", ports[1])]);
+        gateway.arg(format!("--threads={threads}"));
         gateway.arg(format!("--buffer-budget={BUFFER_BUDGET_MIB}Mi"));
         // The image sets no variable, so none of ours may tune the C library either.
         gateway.env_clear().env("KUBECONFIG", format!("{cluster}.kubeconfig"));
@@ -179,12 +199,15 @@ fn start_origin(folder: &TempDir, namespace: &Namespace) -> Result<Process> {
     let temporary = ["client_body", "proxy", "fastcgi", "uwsgi", "scgi"]
         .map(|kind| format!("{kind}_temp_path {kind};"))
         .concat();
+    // No timeout of the origin may end a connection that is paused or cut off.
     let http = format!(
         "http {{
             {temporary} access_log off; sendfile on;
-            keepalive_timeout 600s; keepalive_requests 1000000000;
+            client_header_timeout 1d; send_timeout 1d;
+            keepalive_timeout 1d; keepalive_requests 1000000000;
             server {{
                 listen {ORIGIN} backlog=4096; root .;
+                listen {NARROW_ORIGIN} backlog=4096 sndbuf={NARROW_BUFFER};
                 location = /status {{ stub_status; }}
                 location = /small {{ return 200 \"{SMALL_BODY}\"; }}
             }}

@@ -1,121 +1,179 @@
-//! The figures, their targets, and the table that compares them.
+//! The table that compares the figures with their targets.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 
-use super::pairs::{BUFFER_BUDGET_MIB, Path};
+use anyhow::{Result, ensure};
 
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
-pub enum Figure {
-    Bulk,
-    Requests,
-    Connections,
-    Median,
-    Tail,
-    CpuPerGigabyte,
-    CpuPerRequest,
-    IdleMemory,
-    AtRest,
-    LongPath,
-    TailBesideBulk,
-    TailBesideStalled,
-    StalledMemory,
-    StalledMemoryLongPath,
-}
+use super::figures::{Base, Figure, ROWS, Reading, Readings, Target};
+use super::network::Congestion;
+use super::pairs::Path;
 
+/// The circumstances of one measurement.
 #[derive(Clone, Copy)]
-enum Target {
-    /// Times the best of these paths.
-    AtLeast(f64, &'static [Path]),
-    AtMost(f64, &'static [Path]),
-    /// In the figure's own unit.
-    Below(f64),
+pub struct Trial {
+    pub round: u16,
+    pub path: Path,
+    /// Unless it is the host's default.
+    pub congestion: Option<Congestion>,
 }
 
-const PEERS: &[Path] = &[Path::Haproxy, Path::Nginx];
-const DIRECT: &[Path] = &[Path::Direct];
+impl Trial {
+    pub const ONCE: Self = Self { round: 0, path: Path::Farside, congestion: None };
 
-const ROWS: [(Figure, &str, Target); 14] = {
-    use {Figure::*, Target::*};
-    [
-        (Bulk, "bulk, one connection, Gbit/s", AtLeast(1.2, PEERS)),
-        (Requests, "requests/s, 64 connections", AtLeast(1.4, PEERS)),
-        (Connections, "new connections/s", AtLeast(0.5, DIRECT)),
-        (Median, "latency p50, µs", AtMost(1.0, PEERS)),
-        (Tail, "latency p99, µs", AtMost(1.0, PEERS)),
-        (CpuPerGigabyte, "CPU s per GB", AtMost(0.7, PEERS)),
-        (CpuPerRequest, "CPU µs per request", AtMost(0.5, PEERS)),
-        (IdleMemory, "KiB per idle connection, one hop", Below(2.5)),
-        (AtRest, "MiB at rest, in a pod", Below(12.0)),
-        (LongPath, "50 ms round trip, Gbit/s", AtLeast(0.9, DIRECT)),
-        (TailBesideBulk, "ping p99 beside bulk, µs", AtMost(1.0, PEERS)),
-        (TailBesideStalled, "ping p99 beside 100 stalled readers, µs", AtMost(1.2, PEERS)),
-        (StalledMemory, "MiB held by those readers", AtMost(2.0, PEERS)),
-        (StalledMemoryLongPath, "the same at 50 ms, one hop", Below(BUFFER_BUDGET_MIB as f64)),
-    ]
-};
+    pub fn name(&self, plain: &str) -> String {
+        self.congestion.map_or_else(|| plain.to_owned(), |name| format!("{plain} ({name})"))
+    }
+}
 
-/// One value for each round.
+type ByRound = BTreeMap<u16, f64>;
+
 #[derive(Default)]
-pub struct Samples(HashMap<(Figure, Path), Vec<f64>>);
+struct Row {
+    values: HashMap<Path, ByRound>,
+    baseline: ByRound,
+    faults: Vec<String>,
+}
+
+#[derive(Default)]
+pub struct Samples {
+    rows: HashMap<(Figure, Option<Congestion>), Row>,
+    failed: Vec<String>,
+    notes: Vec<String>,
+}
 
 impl Samples {
-    pub fn add(&mut self, figure: Figure, path: Path, value: f64) {
-        self.0.entry((figure, path)).or_default().push(value);
+    pub fn add(&mut self, Trial { round, path, congestion }: Trial, readings: Readings) {
+        for reading in readings {
+            let (Reading::Value(figure, _)
+            | Reading::Baseline(figure, _)
+            | Reading::Fault(figure, _)) = reading;
+            let row = self.rows.entry((figure, congestion)).or_default();
+            match reading {
+                Reading::Value(_, value) => {
+                    row.values.entry(path).or_default().insert(round, value);
+                }
+                Reading::Baseline(_, value) if path == Path::Farside => {
+                    row.baseline.insert(round, value);
+                }
+                Reading::Baseline(..) => {}
+                Reading::Fault(_, why) => row.faults.push(why),
+            }
+        }
     }
 
-    /// A Markdown table of the figures that were measured.
+    /// A measurement that gave no figure at all.
+    pub fn fail(&mut self, name: String, error: &anyhow::Error) {
+        self.note(format!("{name} failed: {error:#}"));
+        self.failed.push(name);
+    }
+
+    pub fn note(&mut self, note: String) {
+        self.notes.push(note);
+    }
+
+    pub fn complete(&self) -> Result<()> {
+        ensure!(self.failed.is_empty(), "could not measure {}", self.failed.join(", "));
+        Ok(())
+    }
+
+    /// A Markdown table of the figures that were measured, and notes on them.
     pub fn report(&self) -> String {
-        let rows =
-            ROWS.iter().filter_map(|(figure, name, target)| self.row(*figure, name, *target));
-        let head = "| | farside | HAProxy | nginx | direct | ratio (range) | target | |\n\
-                    |---|--:|--:|--:|--:|--:|---|---|\n";
-        head.to_owned() + &rows.collect::<String>()
-    }
-
-    fn row(&self, figure: Figure, name: &str, target: Target) -> Option<String> {
-        let of = |path: &Path| self.0.get(&(figure, *path));
-        let ours = of(&Path::Farside)?;
-        let by_median = |a: &&Vec<f64>, b: &&Vec<f64>| median(a).total_cmp(&median(b));
-        let (ratio, target, met) = match target {
-            Target::AtLeast(least, paths) => {
-                let (ratio, text) = ratio(ours, paths.iter().filter_map(of).max_by(by_median)?);
-                (text, format!("≥ {least:.1}"), ratio >= least)
+        let mut table =
+            "| | farside | HAProxy | nginx | direct | baseline | ratio (range) | target | |\n\
+                         |---|--:|--:|--:|--:|--:|--:|---|---|\n"
+                .to_owned();
+        let mut notes = self.notes.clone();
+        for &(figure, name, target) in ROWS {
+            for congestion in [None, Some(Congestion::Bbr), Some(Congestion::Cubic)] {
+                let Some(row) = self.rows.get(&(figure, congestion)) else { continue };
+                let name = Trial { congestion, ..Trial::ONCE }.name(name);
+                table += &format!("| {name} | {} |\n", row.cells(target).join(" | "));
+                notes.extend(row.faults.iter().map(|why| format!("{name}: {why}")));
             }
-            Target::AtMost(most, paths) => {
-                let (ratio, text) = ratio(ours, paths.iter().filter_map(of).min_by(by_median)?);
-                (text, format!("≤ {most:.1}"), ratio <= most)
-            }
-            Target::Below(most) => (String::new(), format!("≤ {most}"), median(ours) <= most),
-        };
-        let values = [Path::Farside, Path::Haproxy, Path::Nginx, Path::Direct]
-            .map(|path| of(&path).map(|values| show(median(values))).unwrap_or_default());
-        let verdict = if met { "met" } else { "**missed**" };
-        Some(format!("| {name} | {} | {ratio} | {target} | {verdict} |\n", values.join(" | ")))
+        }
+        table.extend(
+            self.failed.iter().map(|name| format!("| {name} | | | | | | | | {MISSED} |\n")),
+        );
+        table + "\n" + &notes.iter().map(|note| format!("- {note}\n")).collect::<String>()
     }
 }
 
-/// The median of each round's ratio: the machine's speed drifts more between rounds than within.
-fn ratio(ours: &[f64], theirs: &[f64]) -> (f64, String) {
-    let ratios: Vec<_> = ours.iter().zip(theirs).map(|(ours, theirs)| ours / theirs).collect();
+const MISSED: &str = "**missed**";
+
+impl Row {
+    fn cells(&self, target: Target) -> Vec<String> {
+        // What was not measured is NaN, which meets no target.
+        let ours = self.median_of(Path::Farside);
+        let (ratios, goal, met) = match target {
+            Target::AtLeast(least, base) => {
+                let ratios = self.ratios(base, 1.0);
+                (range(&ratios), format!("≥ {least:?}"), median(&ratios) >= least)
+            }
+            Target::AtMost(most, base) => {
+                let ratios = self.ratios(base, -1.0);
+                (range(&ratios), format!("≤ {most:?}"), median(&ratios) <= most)
+            }
+            Target::Above(least) => (String::new(), format!("≥ {least}"), ours >= least),
+            Target::Below(most) => (String::new(), format!("≤ {most}"), ours <= most),
+            Target::Shown => (String::new(), String::new(), true),
+        };
+        let verdict = match target {
+            Target::Shown => "",
+            _ if met && self.faults.is_empty() => "met",
+            _ => MISSED,
+        };
+        let paths = [Path::Farside, Path::Haproxy, Path::Nginx, Path::Direct];
+        let values = paths.map(|path| self.median_of(path)).into_iter();
+        let values = values.chain([median(self.baseline.values())]).map(show);
+        values.chain([ratios, goal, verdict.to_owned()]).collect()
+    }
+
+    fn median_of(&self, path: Path) -> f64 {
+        self.values.get(&path).map_or(f64::NAN, |values| median(values.values()))
+    }
+
+    /// Round by round: the machine's speed drifts more between rounds than within. `sign` is
+    /// negative where less is better.
+    fn ratios(&self, base: Base, sign: f64) -> Vec<f64> {
+        let merit = |values: &ByRound| sign * median(values.values());
+        let theirs = match base {
+            Base::Own => Some(&self.baseline),
+            Base::BestOf(paths) => {
+                let measured = paths.iter().filter_map(|path| self.values.get(path));
+                measured.max_by(|a, b| merit(a).total_cmp(&merit(b)))
+            }
+        };
+        let ours = self.values.get(&Path::Farside).into_iter().flatten();
+        ours.filter_map(|(round, ours)| Some(ours / theirs?.get(round)?)).collect()
+    }
+}
+
+fn range(ratios: &[f64]) -> String {
+    if ratios.is_empty() {
+        return String::new();
+    }
     let [least, most] =
         [f64::min, f64::max].map(|pick| ratios.iter().copied().fold(f64::NAN, pick));
-    let middle = median(&ratios);
-    (middle, format!("{middle:.2} ({least:.2} to {most:.2})"))
+    format!("{:.2} ({least:.2} to {most:.2})", median(ratios))
 }
 
-fn median(values: &[f64]) -> f64 {
-    let mut sorted = values.to_vec();
+fn median<'a>(values: impl IntoIterator<Item = &'a f64>) -> f64 {
+    let mut sorted: Vec<_> = values.into_iter().copied().collect();
+    if sorted.is_empty() {
+        return f64::NAN;
+    }
     sorted.sort_by(f64::total_cmp);
     sorted[(sorted.len() - 1) / 2].midpoint(sorted[sorted.len() / 2])
 }
 
 fn show(value: f64) -> String {
     let decimals = if value < 10.0 { 2 } else { usize::from(value < 100.0) };
-    format!("{value:.decimals$}")
+    if value.is_nan() { String::new() } else { format!("{value:.decimals$}") }
 }
 
 #[cfg(test)]
 mod tests {
+    use super::Reading::{Baseline, Fault, Value};
     use super::*;
 
     #[test]
@@ -123,14 +181,30 @@ mod tests {
         let mut samples = Samples::default();
         for figure in [Figure::Bulk, Figure::Median] {
             for (path, value) in [(Path::Farside, 5.0), (Path::Haproxy, 4.0), (Path::Nginx, 10.0)] {
-                samples.add(figure, path, value);
+                samples.add(Trial { path, ..Trial::ONCE }, vec![Value(figure, value)]);
             }
         }
-        samples.add(Figure::AtRest, Path::Farside, 11.0);
+        samples.add(Trial::ONCE, vec![Value(Figure::AtRest, 11.0)]);
         let report = samples.report();
-        let rows: Vec<_> = report.lines().skip(2).collect();
+        let rows: Vec<_> = report.trim_end().lines().skip(2).collect();
         assert!(rows[0].ends_with("| 0.50 (0.50 to 0.50) | ≥ 1.2 | **missed** |"), "{report}");
         assert!(rows[1].ends_with("| 1.25 (1.25 to 1.25) | ≤ 1.0 | **missed** |"), "{report}");
         assert!(rows[2].ends_with("| ≤ 12 | met |") && rows.len() == 3, "{report}");
+    }
+
+    #[test]
+    fn a_fault_misses_a_row_whose_value_is_good() {
+        let mut samples = Samples::default();
+        let figure = Figure::BesidePool;
+        let under = |congestion| Trial { congestion: Some(congestion), ..Trial::ONCE };
+        for congestion in [Congestion::Bbr, Congestion::Cubic] {
+            samples.add(under(congestion), vec![Value(figure, 9.0), Baseline(figure, 10.0)]);
+        }
+        samples.add(under(Congestion::Cubic), vec![Fault(figure, "one broke".into())]);
+        let report = samples.report();
+        let rows: Vec<_> = report.lines().skip(2).collect();
+        assert!(rows[0].ends_with("| 0.90 (0.90 to 0.90) | ≥ 0.8 | met |"), "{report}");
+        assert!(rows[1].ends_with("| 0.90 (0.90 to 0.90) | ≥ 0.8 | **missed** |"), "{report}");
+        assert!(report.ends_with("(cubic): one broke\n"), "{report}");
     }
 }

@@ -11,8 +11,9 @@ pub const NGINX: &str = "/usr/sbin/nginx";
 pub const NGINX_STREAM: &str = "/usr/lib/nginx/modules/ngx_stream_module.so";
 pub const WRK: &str = "/usr/bin/wrk";
 pub const IP: &str = "/sbin/ip";
+pub const SS: &str = "/bin/ss";
 
-/// Two sockets for each held connection, and some to spare.
+/// Two sockets for each idle connection or one for each pooled one, and some to spare.
 pub const OPEN_FILES: u64 = 12_000;
 
 const PACKAGES: [(&str, &str); 5] = [
