@@ -50,8 +50,29 @@ fn serve(mut socket: &TcpStream, name: &str, outcomes: &Outcomes) -> io::Result<
             let count: u32 = words.parse().map_err(io::Error::other)?;
             socket.write_all(&(0..count).flat_map(u32::to_be_bytes).collect::<Vec<_>>())?;
         }
+        ["stream", length] => {
+            let mut piece = vec![0; length.parse().map_err(io::Error::other)?];
+            input.read_exact(&mut piece)?;
+            stream(socket, piece)?;
+        }
         ["reset"] => socket2::SockRef::from(socket).set_linger(Some(Duration::ZERO))?,
         _ => {}
+    }
+    Ok(())
+}
+
+/// Sends `piece` over and over, numbered in its first eight bytes, until the client closes its half.
+fn stream(mut socket: &TcpStream, mut piece: Vec<u8>) -> io::Result<()> {
+    // Thousands of these must fit into the TCP memory that all of the lab shares.
+    socket2::SockRef::from(socket).set_send_buffer_size(16 << 10)?;
+    for number in 0u64.. {
+        socket.set_nonblocking(true)?;
+        if socket.peek(&mut [0]).is_ok() {
+            break;
+        }
+        socket.set_nonblocking(false)?;
+        (&mut piece[..]).write_all(&number.to_be_bytes())?;
+        socket.write_all(&piece)?;
     }
     Ok(())
 }

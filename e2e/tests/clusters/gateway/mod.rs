@@ -1,11 +1,17 @@
 //! The gateway under faults, its guards, and who may call.
 
+mod bulk;
 mod bytes;
 mod callers;
 mod control_plane;
+mod crowd;
+mod firewall;
 mod guards;
 mod network;
+mod partition;
+mod path;
 mod pods;
+mod resumption;
 mod rig;
 mod rollouts;
 mod traffic;

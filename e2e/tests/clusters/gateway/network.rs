@@ -1,81 +1,77 @@
 //! Faults of the network. Each pair of clusters has its own, so that their long waits overlap.
 
 use std::net::SocketAddr;
-use std::thread::sleep;
+use std::thread::{self, sleep};
 use std::time::{Duration, Instant};
 
 use farside_e2e::*;
+use parking_lot::Mutex;
 
+use super::path::Path;
 use super::rig::{self, PORT};
 use super::traffic::{Caller, Server, exchange};
+use super::{callers, partition, resumption};
 
-const SHORT_PARTITION: Duration = Duration::from_secs(20);
+/// Longer than a tunnel of version 1 lasts.
+const PARTITION: Duration = Duration::from_secs(70);
 const SILENCE: Duration = Duration::from_secs(30);
+
+type Job<'a> = &'a (dyn Fn() + Sync);
 
 #[test]
 fn connections_survive_what_they_should_and_no_more() -> Result<()> {
     exclusive(|lab| {
         let ns = lab.namespace_in("network", &CLUSTERS)?;
-        each([&ns.west, &ns.north], |space| rig::servers(space, "srv", 1))?;
-        let mut callers = each([&ns.east, &ns.west], Caller::start)?;
-        let (in_west, in_east) = (callers.remove(1), callers.remove(0));
-        let west = in_east.find(&ns.east, "srv-0.srv-west")?;
-        let north = in_east.find(&ns.east, "srv-0.srv-north")?;
-        let steps: [&(dyn Fn() -> Result<()> + Sync); 4] = [
-            &|| long_partition(lab, &in_east, &north).context("in a long partition"),
-            &|| {
-                short_partition(lab, &in_east, &west).context("in a short partition")?;
-                moving_address(lab, &ns, &in_east, &west).context("with a moving address")?;
-                revocation(&ns, &in_east, &west).context("in a revocation")
-            },
-            &|| middlebox(lab, &ns, &in_west).context("behind a middlebox"),
-            &|| super::callers::same_namespace_keeps_other_pods_off(lab).context("SameNamespace"),
-        ];
-        each(steps, |step| step().inspect_err(|error| eprintln!("{error:#}"))).map(drop)
+        let Namespace { east, west, north, .. } = &ns;
+        each([west, north], |space| rig::servers(space, "srv", 1))?;
+        let pairs = [(east, north), (east, west), (west, north), (north, west)];
+        let paths = each(pairs, |(from, to)| Path::new(from, to))?;
+        let [east_north, east_west, west_north, north_west] = [0, 1, 2, 3].map(|n| &paths[n]);
+
+        let failed = Mutex::new(Vec::new());
+        let step = |name: &'static str, work: &dyn Fn() -> Result<()>| {
+            let started = Instant::now();
+            match work() {
+                Ok(()) => eprintln!("{name}: {:.0?}", started.elapsed()),
+                Err(error) => {
+                    eprintln!("{name} FAILED after {:.0?}: {error:#}", started.elapsed());
+                    failed.lock().push(name);
+                }
+            }
+        };
+        let between_east_and_west = || {
+            let Path { client, server, .. } = east_west;
+            step("resets", &|| resumption::tunnels_are_reset(east_west));
+            step("forgotten tunnels", &|| resumption::tunnels_are_forgotten(east_west));
+            step("a moving address", &|| moving_address(lab, &ns, client, server));
+            step("a revocation", &|| revocation(&ns, client, server));
+        };
+        let around_west = || {
+            side_by_side(&[
+                &between_east_and_west,
+                &|| step("a middlebox", &|| middlebox(lab, &ns, &west_north.client)),
+                &|| step("SameNamespace", &|| callers::same_namespace_keeps_other_pods_off(lab)),
+                &|| step("versions", &|| resumption::sessions_are_of_version_2(west_north)),
+            ]);
+            // These replace west's gateway pods, which the steps above need.
+            step("a rollout", &|| resumption::the_balancer_drops_a_rolled_exporter(north_west));
+            step("kills", &|| resumption::importers_are_killed(west_north));
+        };
+        side_by_side(&[&around_west, &|| {
+            step("a partition", &|| partition::is_waited_out(lab, east_north, PARTITION))
+        }]);
+        let failed = failed.into_inner();
+        ensure!(failed.is_empty(), "these went wrong: {failed:?}");
+        Ok(())
     })
 }
 
-/// Between east and north. To either side, the other has vanished with no FIN.
-fn long_partition(lab: &Lab, client: &Caller, server: &Server) -> Result<()> {
-    let flows = each(0..4, |_| client.flow(server))?;
-    let before_cut = Instant::now();
-    lab.cut(EAST, NORTH)?;
-    let cut = Instant::now();
-    client.is_reset_at(server.address)?;
-    eprintln!("a new connection was reset {:.1?} into a partition", cut.elapsed());
-    (0..10).try_for_each(|_| client.is_reset_at(server.address))?;
-    ensure!(!flows.iter().any(|flow| flow.has_ended()), "established ones ended with the new ones");
-
-    sleep(Duration::from_secs(50).saturating_sub(cut.elapsed()));
-    let resets = each(&flows, |flow| flow.is_reset())?;
-    let first = resets.into_iter().min().context("no flows")?;
-    eprintln!("established connections were reset {:.1?} into it", first - cut);
-    ensure!(first - before_cut > Duration::from_secs(58), "they were reset early");
-    eventually_eq("north has let go of them", 0, || {
-        rig::metric(NORTH, "open_connections", &[("direction", "inbound"), ("peer", "east")])
-    })?;
-
-    lab.heal(EAST, NORTH)?;
-    let healed = Instant::now();
-    client.wait_for(server)?;
-    let traffic = healed.elapsed();
-    EAST.wait_connected(NORTH)?;
-    eprintln!("traffic was back {traffic:.1?} after healing, the link {:.1?}", healed.elapsed());
-    Ok(())
-}
-
-/// Between east and west.
-fn short_partition(lab: &Lab, client: &Caller, server: &Server) -> Result<()> {
-    let flows = each(0..4, |_| client.flow(server))?;
-    lab.cut(EAST, WEST)?;
-    let cut = Instant::now();
-    client.is_reset_at(server.address)?;
-    sleep(SHORT_PARTITION.saturating_sub(cut.elapsed()));
-    lab.heal(EAST, WEST)?;
-    let healed = Instant::now();
-    each(&flows, |flow| flow.finish())?;
-    eprintln!("flows had every byte {:.1?} after a short partition", healed.elapsed());
-    client.wait_for(server)
+fn side_by_side(jobs: &[Job]) {
+    thread::scope(|scope| {
+        for job in jobs {
+            scope.spawn(job);
+        }
+    });
 }
 
 /// East is given a hostname for west's gateway, beside an address that nothing answers at. The name

@@ -110,6 +110,16 @@ pub fn gateways(cluster: Cluster) -> Result<Vec<GatewayPod>> {
     cluster.farside_pods("gateway")?.iter().filter(serves).map(named).collect()
 }
 
+/// Waits until the gateway's rollout is complete and no other pod of it is left.
+pub fn settled_gateways(cluster: Cluster) -> Result<Vec<GatewayPod>> {
+    cluster.system().wait_ready("deployment/farside-gateway")?;
+    eventually(&format!("{cluster} has only gateway pods that serve"), || {
+        let (serving, all) = (gateways(cluster)?, cluster.farside_pods("gateway")?.len());
+        ensure!(serving.len() == all, "{} of {all} do", serving.len());
+        Ok(serving)
+    })
+}
+
 impl GatewayPod {
     /// The sum of the series of `farside_gateway_NAME` that have all these labels.
     pub fn metric(&self, name: &str, labels: &[(&str, &str)]) -> Result<u64> {

@@ -19,7 +19,10 @@ const PACE: Duration = Duration::from_millis(100);
 
 /// A pod, or a node, to call from.
 #[derive(Clone)]
-pub struct Caller(mpsc::Sender<mpsc::Sender<io::Result<Socket>>>);
+pub struct Caller {
+    sockets: mpsc::Sender<mpsc::Sender<io::Result<Socket>>>,
+    receive_buffer: Option<usize>,
+}
 
 /// A server's address, and the pod that has to answer there.
 #[derive(Clone, Debug)]
@@ -73,13 +76,18 @@ impl Caller {
 
     /// A thread stays in the network of the one that started it.
     fn here() -> Self {
-        let (caller, requests) = mpsc::channel::<mpsc::Sender<_>>();
+        let (sockets, requests) = mpsc::channel::<mpsc::Sender<_>>();
         thread::spawn(move || {
             for reply in requests {
                 reply.send(Socket::new(Domain::IPV4, Type::STREAM, None)).ok();
             }
         });
-        Self(caller)
+        Self { sockets, receive_buffer: None }
+    }
+
+    /// Its sockets hold little, so what it has yet to read waits in the gateways.
+    pub fn with_small_buffers(&self) -> Self {
+        Self { receive_buffer: Some(16 << 10), ..self.clone() }
     }
 
     /// Waits until `pod` answers at its mirrored name, such as `srv-0.srv-west`.
@@ -98,8 +106,11 @@ impl Caller {
     /// Gives the name that the server greets with.
     pub fn greet(&self, address: SocketAddr) -> io::Result<(TcpStream, String)> {
         let (reply, socket) = mpsc::channel();
-        self.0.send(reply).map_err(io::Error::other)?;
+        self.sockets.send(reply).map_err(io::Error::other)?;
         let socket = socket.recv().map_err(io::Error::other)??;
+        if let Some(size) = self.receive_buffer {
+            socket.set_recv_buffer_size(size)?;
+        }
         socket.connect_timeout(&address.into(), CALL_TIME)?;
         let mut socket = TcpStream::from(socket);
         socket.set_nodelay(true)?;
@@ -128,6 +139,15 @@ impl Caller {
     /// One short connection, from greeting to clean close.
     pub fn call(&self, server: &Server) -> Result<()> {
         exchange(&self.open(server, "echo")?)
+    }
+
+    /// Waits until the server has read the upload `id` to its end, and says how that ended.
+    pub fn outcome(&self, server: &Server, id: &str) -> Result<String> {
+        eventually(&format!("the server has read {id} to its end"), || {
+            let told = io::read_to_string(self.open(server, &format!("outcome {id}"))?)?;
+            ensure!(!told.is_empty(), "not yet");
+            Ok(told)
+        })
     }
 
     pub fn is_reset_at(&self, address: SocketAddr) -> Result<()> {
