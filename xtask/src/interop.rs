@@ -7,16 +7,59 @@ use farside_e2e::CLUSTERS;
 
 use crate::lab::{self, Lab};
 use crate::process::{self, cargo};
+use crate::{previous, test};
 
 const PROXY: &str = "LINKERD2_PROXY";
+const PREVIOUS: &str = "FARSIDE_PREVIOUS_BINARY";
 
-pub fn run() -> Result<()> {
-    let proxy = std::env::var_os(PROXY).filter(|path| !path.is_empty()).map(PathBuf::from);
-    let proxy = proxy.with_context(|| format!("set {PROXY} to the path of a linkerd2-proxy"))?;
-    ensure!(proxy.is_file(), "{PROXY} is {}, which is not a file", proxy.display());
+#[derive(clap::Args)]
+pub struct Args {
+    #[arg(value_enum, default_value_t = Suite::Linkerd)]
+    name: Suite,
+    /// Run only the tests whose name contains this
+    filter: Option<String>,
+}
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum Suite {
+    /// Reach a pod through a real Linkerd gateway; LINKERD2_PROXY names its program
+    Linkerd,
+    /// Long partitions, and thousands of paused downloads
+    Endurance,
+    /// Link to the previous release and upgrade it; FARSIDE_PREVIOUS_BINARY saves building it
+    PreviousRelease,
+}
+
+pub fn run(args: Args) -> Result<()> {
+    let (target, program) = match args.name {
+        Suite::Linkerd => {
+            let missing = || format!("set {PROXY} to the path of a linkerd2-proxy");
+            ("interop", Some((PROXY, named_by(PROXY)?.with_context(missing)?)))
+        }
+        Suite::Endurance => ("endurance", None),
+        Suite::PreviousRelease => {
+            let binary = named_by(PREVIOUS)?.map_or_else(previous::build, Ok)?;
+            ("previous-release", Some((PREVIOUS, binary)))
+        }
+    };
+    let tests = || {
+        let mut command = cargo(["test", "--workspace", "--test", target, "--", "--nocapture"]);
+        command.arg("--test-threads=1").args(&args.filter).envs(program.clone());
+        command
+    };
     lab::set_up(&[])?;
-    process::run(cargo(["build", "--workspace"]).args(["--bin", "farside"]))?;
+    test::build()?;
+    ensure!(test::selects_any(tests())?, "no test's name contains the filter");
     let _lab = Lab::with(&CLUSTERS)?;
-    let mut test = cargo(["test", "--workspace", "--test=interop"]);
-    process::run(test.env(PROXY, proxy.canonicalize()?))
+    process::run(&mut tests())
+}
+
+/// The file that an environment variable names, if it is set.
+fn named_by(variable: &str) -> Result<Option<PathBuf>> {
+    let Some(path) = std::env::var_os(variable).filter(|path| !path.is_empty()) else {
+        return Ok(None);
+    };
+    let path = PathBuf::from(path);
+    ensure!(path.is_file(), "{variable} is {}, which is not a file", path.display());
+    Ok(Some(path.canonicalize()?))
 }

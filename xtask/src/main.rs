@@ -6,6 +6,7 @@ mod image;
 mod installs;
 mod interop;
 mod lab;
+mod previous;
 mod process;
 mod test;
 
@@ -24,8 +25,8 @@ enum Task {
     Image(image::Args),
     /// Build for release and run a benchmark
     Bench(bench::Args),
-    /// Reach a pod through a real Linkerd gateway; LINKERD2_PROXY names its program
-    Interop,
+    /// Run tests that are slow or need another program
+    Interop(interop::Args),
     /// Check that `cargo install` gives a working binary, from git and from packaged crates
     Installs,
 }
@@ -37,7 +38,7 @@ fn main() -> ExitCode {
         Task::Test(args) => test::run(args),
         Task::Image(args) => image::run(args),
         Task::Bench(args) => bench::run(args),
-        Task::Interop => interop::run(),
+        Task::Interop(args) => interop::run(args),
         Task::Installs => installs::run(),
     });
     match farside_e2e::uninterrupted().and(outcome) {

@@ -48,9 +48,7 @@ fn run_phases(args: &Args, phases: &mut Phases) -> Result<()> {
         return Ok(());
     }
 
-    // Every command selects the whole workspace and its tests, so all share one set of features.
-    let build = ["build", "--workspace", "--locked", "--all-targets"];
-    phases.run("build", || process::run(&mut cargo(build)))?;
+    phases.run("build", build)?;
     let plain = targets_without_lab()?;
     let on_clusters = [format!("--test={ON_CLUSTERS}")];
     let test = |targets: &[String]| {
@@ -69,6 +67,11 @@ fn run_phases(args: &Args, phases: &mut Phases) -> Result<()> {
         phases.run("tests on clusters", || process::run(test(&on_clusters).arg(ALL_AT_ONCE)))?;
     }
     Ok(())
+}
+
+/// Every command selects the whole workspace and its tests, so all share one set of features.
+pub fn build() -> Result<()> {
+    process::run(&mut cargo(["build", "--workspace", "--locked", "--all-targets"]))
 }
 
 fn lint_other_files() -> Result<()> {
@@ -124,7 +127,7 @@ fn targets_without_lab() -> Result<Vec<String>> {
     Ok(selection)
 }
 
-fn selects_any(test: Command) -> Result<bool> {
+pub fn selects_any(test: Command) -> Result<bool> {
     Ok(Cmd::from(test).arg("--list").run()?.lines().any(|line| line.ends_with(": test")))
 }
 

@@ -1,0 +1,14 @@
+//! Faults and loads that take too long for every run of the tests.
+
+#[path = "../clusters/gateway"]
+#[allow(dead_code, reason = "the tests in `clusters` use the rest")]
+mod gateway {
+    pub mod bulk;
+    pub mod crowd;
+    pub mod partition;
+    pub mod path;
+    pub mod rig;
+    pub mod traffic;
+}
+mod memory;
+mod waiting;
