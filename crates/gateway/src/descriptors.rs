@@ -38,9 +38,9 @@ impl Descriptors {
         self.shared - self.shared / 8
     }
 
-    /// A peer may hold no more than are still free, so whoever comes next finds some.
+    /// A peer may hold no more than twice what is still free, so whoever comes next finds some.
     pub fn has_room_beside(&self, held_by_peer: usize) -> bool {
-        held_by_peer < self.shared.saturating_sub(self.used.load(Relaxed))
+        held_by_peer < 2 * self.shared.saturating_sub(self.used.load(Relaxed))
     }
 
     pub fn take(&self) {

@@ -9,24 +9,26 @@ use farside_catalog::Catalog;
 use farside_model::routes::Shard;
 use farside_model::{ClusterGrantSpec, ClusterLinkSpec};
 use farside_tunnel::certs::{Credentials, TrustRoots};
-use farside_tunnel::{Budget, Limits, Server};
+use farside_tunnel::{Budget, Limits, Replica, Server};
 use parking_lot::Mutex;
 use tokio::runtime::{Builder, Handle};
 use tokio::sync::watch;
 
-use crate::Options;
 use crate::descriptors::Descriptors;
 use crate::inbound::Inbound;
 use crate::metrics::Meters;
 use crate::outbound::{Outbound, Routes};
 use crate::pods::Pods;
+use crate::{Continuity, Options};
 
-/// More threads than this gain little, and each has its own tunnels and buffers.
+/// More threads than this gain little, and each has its own sessions and buffers.
 const MAX_DEFAULT_THREADS: usize = 8;
 /// The kernel cuts it down to `net.core.somaxconn`.
 pub(crate) const BACKLOG: i32 = 4096;
 
 pub struct Gateway {
+    pub(crate) replica: Replica,
+    pub(crate) port: u16,
     pub(crate) server: Server,
     pub(crate) outbound: Arc<Outbound>,
     pub(crate) routes: Routes,
@@ -42,8 +44,14 @@ pub struct Gateway {
 }
 
 impl Gateway {
-    /// Listens for peers, and starts the threads that carry connections. Call it in a runtime.
+    /// [`Self::start_with`] the default [`Continuity`].
     pub fn start(options: &Options) -> anyhow::Result<Arc<Self>> {
+        Self::start_with(options, &Continuity::default())
+    }
+
+    /// Listens for peers, and starts the threads that carry connections. Call it in a runtime.
+    pub fn start_with(options: &Options, continuity: &Continuity) -> anyhow::Result<Arc<Self>> {
+        let replica = Replica::new(&options.pod_name, continuity.resume);
         let descriptors = Arc::new(Descriptors::raise_limit());
         let carrier = start_carrier(options.threads).context("cannot start threads")?;
         let budget = Budget::new(options.buffer_budget);
@@ -51,16 +59,18 @@ impl Gateway {
         let (catalog, pods) = (Arc::new(Catalog::default()), Arc::new(Pods::default()));
         let leaf = watch::Sender::new(None);
         let inbound = Inbound::new(options, &catalog, &pods, &meters, leaf.subscribe());
-        let outbound = Arc::new(Outbound::new(&carrier, &budget, &pods, &meters));
+        let outbound = Arc::new(Outbound::new(&carrier, &replica, &budget, &pods, &meters));
 
         let _in_carrier = carrier.enter();
         let listener = farside_runtime::admin::listen(options.port, BACKLOG)
             .and_then(tokio::net::TcpListener::from_std)
             .with_context(|| format!("cannot listen on port {}", options.port))?;
-        let server = Server::new(Arc::new(inbound), &budget, Limits::default());
+        let server = Server::new_as(&replica, Arc::new(inbound), &budget, Limits::default());
         let serving = server.clone();
         carrier.spawn(async move { serving.serve(listener).await });
         Ok(Arc::new(Self {
+            replica,
+            port: options.port,
             server,
             routes: Routes::new(&outbound, &descriptors),
             outbound,

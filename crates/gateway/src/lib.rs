@@ -50,7 +50,7 @@ async fn serve(
         farside_runtime::client(cluster).await.context("no Kubernetes API server is known")?;
     let admin_port = farside_runtime::admin::listen(options.admin_port, 128)
         .with_context(|| format!("cannot listen on the admin port {}", options.admin_port))?;
-    let gateway = Gateway::start(options)?;
+    let gateway = Gateway::start_with(options, continuity)?;
     let progress = Arc::new(watches::Progress::default());
     tracing::info!(cluster = %options.cluster_name, version = farside_runtime::VERSION, "starting");
     #[cfg(target_os = "linux")]

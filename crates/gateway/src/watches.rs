@@ -139,8 +139,15 @@ async fn follow_pods(gateway: &Gateway, client: &Client, our_name: &str, progres
     let mut pods = changes(Api::<PodObject>::all(client.clone()), unfinished);
     while let Some(change) = pods.next().await {
         gateway.pods.apply(&change);
-        if matches!(change, Change::ListEnd(_)) {
-            let _ = progress.pods.set(());
+        let note_siblings = || gateway.replica.set_siblings(gateway.pods.gateways(gateway.port));
+        match &change {
+            Change::Put(pod) | Change::Deleted(pod) if pod.is_gateway() => note_siblings(),
+            Change::ListEnd(_) => {
+                note_siblings();
+                let _ = progress.pods.set(());
+            }
+            Change::Failed(_) => gateway.replica.doubt_siblings(),
+            Change::Listed(_) | Change::Put(_) | Change::Deleted(_) => {}
         }
         progress.fleet.lock().apply(our_name, change);
     }

@@ -1,4 +1,4 @@
-//! The local end of a stream: its socket, and whoever watches it.
+//! The local end of a stream: its socket, whoever watches it, and what allows it.
 
 use std::io::{self, IoSlice, IoSliceMut, Read};
 use std::pin::Pin;
@@ -10,6 +10,7 @@ use socket2::{SockRef, TcpKeepalive};
 use tokio::io::{AsyncRead, AsyncWrite, DuplexStream, Interest, ReadBuf};
 use tokio::net::TcpStream;
 
+use crate::session::Filled;
 use crate::{Caller, Refusal, linux};
 
 /// Finds a dead end within a minute, and comes well before any middlebox forgets an idle flow.
@@ -20,7 +21,7 @@ pub(crate) const KEEPALIVE: TcpKeepalive = TcpKeepalive::new()
 
 /// Without a limit the kernel takes megabytes for a reader that has stalled. They count against
 /// the pod's memory, and would pass for a fast reader that deserves a larger window.
-const MOST_UNSENT: usize = 512 << 10;
+const MOST_UNSENT: usize = 256 << 10;
 
 pub enum Local {
     Tcp(TcpStream),
@@ -28,7 +29,7 @@ pub enum Local {
     Pipe(DuplexStream),
 }
 
-/// Follows one connection. It is called on the tunnel's task, so it must be quick.
+/// Follows one connection. It is called on the session's task, so it must be quick.
 pub trait Observer: Send + 'static {
     /// The exporter has accepted the connection.
     fn opened(&mut self) {}
@@ -40,12 +41,13 @@ pub trait Observer: Send + 'static {
     fn received(&mut self, _bytes: usize) {}
 
     /// Asked twice a second. `true` resets the connection.
+    #[deprecated(note = "implement `Permit::is_withdrawn`")]
     fn is_withdrawn(&mut self) -> bool {
         false
     }
 
-    /// Asked if the exporter refuses a connection because it came without a caller. If the future
-    /// finds one, the connection is offered again.
+    /// Asked if the exporter refuses a connection because it came without a caller.
+    #[deprecated(note = "implement `Permit::find_caller`")]
     fn find_caller(&mut self) -> Option<BoxFuture<'static, Option<Caller>>> {
         None
     }
@@ -55,6 +57,23 @@ pub trait Observer: Send + 'static {
 }
 
 impl Observer for () {}
+
+/// Why one connection is allowed. It is asked on the session's task, so it must be quick.
+pub trait Permit: Send + 'static {
+    /// Asked twice a second, also while the session waits for a tunnel. `true` resets the connection.
+    fn is_withdrawn(&mut self) -> bool {
+        false
+    }
+
+    /// Asked if the exporter refuses a connection because it came without a caller. If the future
+    /// finds one, the connection is offered again.
+    fn find_caller(&mut self) -> Option<BoxFuture<'static, Option<Caller>>> {
+        None
+    }
+}
+
+/// Allows a connection for as long as it lasts.
+impl Permit for () {}
 
 /// All but the first leave the local socket with a reset.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -81,30 +100,31 @@ impl Ending {
     }
 }
 
-/// What one read brought.
-pub(crate) struct Filled {
-    pub bytes: usize,
-    /// The socket may hold more, so no wake-up is owed.
-    pub more: bool,
-}
-
 pub(crate) struct Connection {
     local: Local,
     pub observer: Box<dyn Observer>,
+    permit: Box<dyn Permit>,
     ending: Ending,
     settled: bool,
     unsent_limit: usize,
 }
 
 impl Connection {
-    pub fn new(local: Local, observer: Box<dyn Observer>) -> Self {
+    pub fn new(local: Local, observer: Box<dyn Observer>, permit: Box<dyn Permit>) -> Self {
         if let Local::Tcp(socket) = &local {
             // These fail only on a dead socket, which the first read reports.
             let _ = socket.set_nodelay(true);
             // From here on even a killed process resets it: a cut transfer must not look complete.
             let _ = socket.set_zero_linger();
         }
-        Self { local, observer, ending: Ending::TunnelLost, settled: false, unsent_limit: 0 }
+        Self {
+            local,
+            observer,
+            permit,
+            ending: Ending::TunnelLost,
+            settled: false,
+            unsent_limit: 0,
+        }
     }
 
     pub fn end(mut self, ending: Ending) {
@@ -112,6 +132,23 @@ impl Connection {
             let _ = SockRef::from(socket).set_linger(None);
         }
         self.ending = ending;
+    }
+
+    #[allow(deprecated, reason = "observers from before permits are still asked")]
+    pub fn is_withdrawn(&mut self) -> bool {
+        self.permit.is_withdrawn() || self.observer.is_withdrawn()
+    }
+
+    #[allow(deprecated, reason = "observers from before permits are still asked")]
+    pub fn find_caller(&mut self) -> Option<BoxFuture<'static, Option<Caller>>> {
+        self.permit.find_caller().or_else(|| self.observer.find_caller())
+    }
+
+    pub fn socket(&self) -> Option<&TcpStream> {
+        match &self.local {
+            Local::Tcp(socket) => Some(socket),
+            Local::Pipe(_) => None,
+        }
     }
 
     /// Turns on keepalives, which a short connection need not pay for.

@@ -1,32 +1,36 @@
 //! Certificates, mutual TLS and streams between farside gateways.
 //!
-//! A [`Client`] keeps a few tunnels to a peer's [`Server`], and each connection becomes a stream on
-//! one of them. One task drives a tunnel and the sockets of all its streams, so a connection has no
-//! task and, while it is idle, no buffer. `docs/protocol.md` describes what is on the wire.
+//! A [`Client`] keeps a session with each replica of a peer's [`Server`], and each connection becomes
+//! a stream in one of them. A session outlives its tunnels, which are TCP connections with TLS. One
+//! task drives a session and the sockets of all its streams, so a connection has no task and, while
+//! it is idle, no buffer. `docs/protocol.md` describes what is on the wire.
 //!
-//! The layers, from the bottom: `tls` makes keys, `wire` moves frames in TLS records, `flow` decides
-//! how much may be in flight, `mux` ties frames to sockets, `tunnel` runs them all on one task.
+//! The layers, from the bottom: `wire` is the frame format, `flow` decides how much may be in
+//! flight, `session` is the protocol as a state machine, `driver` gives it sockets and a clock, and
+//! `client` and `server` make its tunnels, with `tls`.
 
 pub mod certs;
 mod client;
 mod connection;
+mod driver;
 mod flow;
 pub mod linkerd;
 mod linux;
-mod mux;
 mod refusal;
+mod replica;
 mod server;
+mod session;
 mod target;
 mod tls;
-mod tunnel;
 mod wire;
 
 pub use client::{CatalogStream, Client, ClientConfig, Connected};
-pub use connection::{Ending, Local, Observer};
-pub use flow::Budget;
-#[cfg(feature = "fuzzing")]
-pub use mux::exercise_streams;
+pub use connection::{Ending, Local, Observer, Permit};
+pub use flow::{Budget, Usage};
 pub use refusal::{Reason, Refusal};
+pub use replica::{Replica, Sessions};
 pub use server::{Accepted, Handler, Limits, Server};
+#[cfg(feature = "fuzzing")]
+pub use session::exercise_streams;
 pub use target::{Caller, Destination, Target};
 pub use tls::client_tls;

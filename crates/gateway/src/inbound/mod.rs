@@ -11,7 +11,9 @@ use std::time::Duration;
 use farside_catalog::Catalog;
 use farside_model::catalog::PeerInfo;
 use farside_tunnel::certs::Credentials;
-use farside_tunnel::{Accepted, Destination, Handler, Local, Reason, Refusal, Target};
+use farside_tunnel::{
+    Accepted, Destination, Handler, Local, Observer, Permit, Reason, Refusal, Target,
+};
 use futures::FutureExt;
 use futures::future::{BoxFuture, ready};
 use parking_lot::Mutex;
@@ -19,7 +21,7 @@ use tokio::net::TcpStream;
 use tokio::runtime::Handle;
 use tokio::sync::{Semaphore, watch};
 
-use self::permit::{Permit, decide, refusal};
+use self::permit::{Decision, decide, refusal};
 use crate::Options;
 use crate::metrics::{Direction, Meters, Throttle};
 use crate::pods::{Pods, describe};
@@ -54,6 +56,12 @@ impl Handler for Inbound {
             Target::Probe(to) => self.probe(peer, to).boxed(),
             Target::Catalog => ready(self.stream_catalog(peer)).boxed(),
         }
+    }
+
+    fn permit(&self, peer: &Arc<str>, target: &Target) -> Box<dyn Permit> {
+        let Target::Connect(to) = target else { return Box::new(()) };
+        let (catalog, decided_at) = (Arc::clone(&self.catalog), self.catalog.withdrawals());
+        Box::new(Decision { catalog, peer: Arc::clone(peer), destination: to.clone(), decided_at })
     }
 
     fn refused(&self, peer: Option<&str>, from: SocketAddr, refusal: &Refusal) {
@@ -102,7 +110,6 @@ impl Inbound {
         to: Destination,
         is_probe: bool,
     ) -> Result<Accepted, Refusal> {
-        let decided_at = self.catalog.withdrawals();
         let export = self.catalog.export(&peer, &to.namespace, &to.service);
         let meter =
             self.meters.of(Direction::Inbound, &peer, export.as_ref().ok().map(|e| e.key()));
@@ -129,9 +136,7 @@ impl Inbound {
             ticket.opened();
             self.log_call(&peer, &to, endpoint, export.restricts_callers());
         }
-        let catalog = Arc::clone(&self.catalog);
-        let observer = Box::new(Permit { catalog, peer, destination: to, decided_at, ticket });
-        Ok(Accepted { local: Local::Tcp(socket), observer, detail })
+        Ok(Accepted { local: Local::Tcp(socket), observer: Box::new(ticket), detail })
     }
 
     /// No message names an address: a peer is not told those.

@@ -5,18 +5,16 @@ use std::sync::Arc;
 
 use farside_catalog::{Catalog, Denial, Export};
 use farside_model::keys;
-use farside_tunnel::{Destination, Ending, Observer, Reason, Refusal};
+use farside_tunnel::{Destination, Permit, Reason, Refusal};
 
-use crate::metrics::Ticket;
 use crate::pods::describe;
 
-pub(super) struct Permit {
+pub(super) struct Decision {
     pub catalog: Arc<Catalog>,
     pub peer: Arc<str>,
     pub destination: Destination,
     /// The catalog's count of withdrawals when this was last decided.
     pub decided_at: u64,
-    pub ticket: Ticket,
 }
 
 /// The caller is checked first, so that one who is refused learns nothing of ports and pods.
@@ -65,15 +63,7 @@ pub(super) fn refusal(denial: Denial, peer: &str, to: &Destination) -> Refusal {
     Refusal::new(reason, message)
 }
 
-impl Observer for Permit {
-    fn sent(&mut self, bytes: usize) {
-        self.ticket.sent(bytes);
-    }
-
-    fn received(&mut self, bytes: usize) {
-        self.ticket.received(bytes);
-    }
-
+impl Permit for Decision {
     fn is_withdrawn(&mut self) -> bool {
         let withdrawals = self.catalog.withdrawals();
         if std::mem::replace(&mut self.decided_at, withdrawals) == withdrawals {
@@ -86,9 +76,5 @@ impl Observer for Permit {
             export.and_then(|export| decide(&export, &self.peer, to, 0)),
             Ok(_) | Err(Denial::NoSuchPod | Denial::NoReadyEndpoint)
         )
-    }
-
-    fn ended(&mut self, ending: &Ending) {
-        self.ticket.ended(ending.as_str());
     }
 }

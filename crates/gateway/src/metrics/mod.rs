@@ -13,6 +13,7 @@ use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
 use std::time::Duration;
 
 use farside_model::ObjectKey;
+use farside_tunnel::{Ending, Observer};
 use parking_lot::{Mutex, RwLock};
 
 pub(crate) use self::page::page;
@@ -174,24 +175,26 @@ impl Ticket {
     pub fn meter(&self) -> &Meter {
         &self.meter
     }
+}
 
-    pub fn opened(&mut self) {
+impl Observer for Ticket {
+    fn opened(&mut self) {
         if !std::mem::replace(&mut self.is_open, true) {
             self.meter.connections.fetch_add(1, Relaxed);
             self.meter.open.fetch_add(1, Relaxed);
         }
     }
 
-    pub fn sent(&self, bytes: usize) {
+    fn sent(&mut self, bytes: usize) {
         self.meter.to_peer.fetch_add(bytes as u64, Relaxed);
     }
 
-    pub fn received(&self, bytes: usize) {
+    fn received(&mut self, bytes: usize) {
         self.meter.from_peer.fetch_add(bytes as u64, Relaxed);
     }
 
-    pub fn ended(&self, ending: &'static str) {
-        self.meter.peer.endings.lock().add(ending);
+    fn ended(&mut self, ending: &Ending) {
+        self.meter.peer.endings.lock().add(ending.as_str());
     }
 }
 
@@ -241,10 +244,10 @@ mod tests {
             std::iter::from_fn(|| meter.admit()).collect::<Vec<_>>()
         };
         let (east, north) = (flood("east"), flood("north"));
-        assert_eq!((east.len(), north.len()), (384, 192));
+        assert_eq!((east.len(), north.len()), (512, 171));
         drop((east, north));
-        assert_eq!(meters.totals(Direction::Inbound), (576, 0));
-        assert_eq!(flood("north").len(), 384);
+        assert_eq!(meters.totals(Direction::Inbound), (683, 0));
+        assert_eq!(flood("north").len(), 512);
     }
 
     #[tokio::test(start_paused = true)]

@@ -6,12 +6,13 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::UNIX_EPOCH;
 
 use farside_runtime::admin::Page;
+use farside_tunnel::{Sessions, Usage};
 use prometheus_client::collector::Collector;
 use prometheus_client::encoding::{DescriptorEncoder, NoLabelSet};
 use prometheus_client::metrics::MetricType::{self, Counter, Gauge};
 use prometheus_client::registry::Registry;
 
-use super::{Meter, PeerMeter};
+use super::{Direction, Meter, PeerMeter};
 use crate::Gateway;
 
 type Labels<'a> = Vec<(&'static str, &'a str)>;
@@ -23,7 +24,8 @@ struct Reading {
     tunnels: Vec<(String, usize)>,
     listening: usize,
     failed: usize,
-    buffered: usize,
+    sessions: Vec<Sessions>,
+    usage: Vec<Usage>,
     budget: usize,
     leaf_expiry: Option<u64>,
 }
@@ -37,7 +39,8 @@ pub(crate) async fn page(gateway: &Gateway) -> Page {
         tunnels: gateway.outbound.links.tunnels(),
         listening,
         failed,
-        buffered: gateway.budget.buffered(),
+        sessions: gateway.replica.sessions(),
+        usage: gateway.budget.usage(),
         budget: gateway.budget_bytes,
         leaf_expiry: expires.and_then(|at| Some(at.duration_since(UNIX_EPOCH).ok()?.as_secs())),
     };
@@ -79,17 +82,51 @@ impl Collector for Reading {
         let tunnels =
             self.tunnels.iter().map(|(peer, n)| (vec![("peer", peer.as_str())], *n as u64));
         family(out, "farside_gateway_tunnels", Gauge, "Live tunnels to a linked peer", tunnels)?;
+        let sessions = self.sessions.iter().flat_map(|all| {
+            let states = [("live", all.live), ("waiting", all.waiting)].into_iter();
+            states.flat_map(move |(state, counts)| {
+                ["1", "2"].into_iter().zip(counts).map(move |(version, count)| {
+                    let own = vec![("version", version), ("state", state)];
+                    ([session_labels(all), own].concat(), count as u64)
+                })
+            })
+        });
+        family(
+            out,
+            "farside_gateway_sessions",
+            Gauge,
+            "Sessions with a peer's gateways",
+            sessions,
+        )?;
+        let resumed = self.sessions.iter().map(|all| (session_labels(all), all.resumptions));
+        family(out, "farside_gateway_resumptions", Counter, "Tunnels that were replaced", resumed)?;
         let ports = [("listening", self.listening), ("failed", self.failed)];
         let ports = ports.map(|(state, count)| (vec![("state", state)], count as u64));
         family(out, "farside_gateway_route_ports", Gauge, "Route ports in the table", ports)?;
-        let only = |value: usize| [(Labels::new(), value as u64)];
-        let (buffered, budget) = (only(self.buffered), only(self.budget));
+        let held = || {
+            self.usage.iter().flat_map(|of| {
+                [
+                    ("unread", of.unread),
+                    ("unacknowledged", of.unacknowledged),
+                    ("sockets", of.sockets),
+                ]
+                .map(|(kind, bytes)| (vec![("peer", &*of.peer), ("kind", kind)], bytes as u64))
+            })
+        };
+        family(out, "farside_gateway_peer_buffered_bytes", Gauge, "Bytes held for a peer", held())?;
+        let buffered = [(Labels::new(), held().map(|(_, bytes)| bytes).sum())];
+        let budget = [(Labels::new(), self.budget as u64)];
         family(out, "farside_gateway_buffered_bytes", Gauge, "Bytes held in transit", buffered)?;
         family(out, "farside_gateway_buffer_budget_bytes", Gauge, "The most to hold", budget)?;
         let expiry = self.leaf_expiry.map(|seconds| (Labels::new(), seconds));
         let name = "farside_gateway_certificate_expiry_timestamp_seconds";
         family(out, name, Gauge, "When the certificate in use expires", expiry)
     }
+}
+
+fn session_labels(sessions: &Sessions) -> Labels<'_> {
+    let direction = if sessions.is_inbound { Direction::Inbound } else { Direction::Outbound };
+    vec![("direction", direction.as_str()), ("peer", &sessions.peer)]
 }
 
 fn family<'a>(

@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use farside_model::link::{Clients, GatewayProtocol};
 use farside_model::{ClusterLinkSpec, Problem};
 use farside_tunnel::certs::{Credentials, TrustRoots};
-use farside_tunnel::{Budget, Caller, Client, ClientConfig};
+use farside_tunnel::{Budget, Caller, Client, ClientConfig, Replica};
 use parking_lot::{Mutex, RwLock};
 use tokio::runtime::Handle;
 
@@ -15,6 +15,7 @@ pub(crate) struct Links {
     live: RwLock<HashMap<String, Arc<Link>>>,
     given: Mutex<Given>,
     carrier: Handle,
+    replica: Replica,
     budget: Budget,
 }
 
@@ -39,9 +40,15 @@ pub(crate) enum Dialer {
 }
 
 impl Links {
-    pub fn new(carrier: &Handle, budget: &Budget) -> Self {
+    pub fn new(carrier: &Handle, replica: &Replica, budget: &Budget) -> Self {
         let (live, given) = Default::default();
-        Self { live, given, carrier: carrier.clone(), budget: budget.clone() }
+        Self {
+            live,
+            given,
+            carrier: carrier.clone(),
+            replica: replica.clone(),
+            budget: budget.clone(),
+        }
     }
 
     pub fn get(&self, peer: &str) -> Option<Arc<Link>> {
@@ -141,7 +148,7 @@ impl Links {
                 Dialer::Farside(Arc::clone(client))
             }
             (GatewayProtocol::Farside, _) => {
-                Dialer::Farside(Arc::new(Client::start(config, &self.budget)))
+                Dialer::Farside(Arc::new(Client::start_as(&self.replica, config, &self.budget)))
             }
             (GatewayProtocol::Linkerd, _) => super::linkerd::dialer(config, spec, earlier),
         })

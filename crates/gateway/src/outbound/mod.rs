@@ -12,7 +12,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use farside_model::routes::Route;
-use farside_tunnel::{Budget, Caller, Destination, Ending, Observer};
+use farside_tunnel::{Budget, Caller, Destination, Ending, Observer, Permit, Replica};
 use futures::FutureExt;
 use futures::future::BoxFuture;
 use tokio::net::TcpStream;
@@ -41,9 +41,14 @@ struct Way {
     meter: Arc<Meter>,
 }
 
-/// One client's connection.
+/// Counts one client's connection.
 struct Call {
     ticket: Ticket,
+    from: IpAddr,
+}
+
+/// What the link's rule on callers makes of one.
+struct Admission {
     from: IpAddr,
     /// The link's `clients: SameNamespace`, for a caller whom that would keep out.
     barred: Option<Arc<AtomicBool>>,
@@ -52,9 +57,15 @@ struct Call {
 }
 
 impl Outbound {
-    pub fn new(carrier: &Handle, budget: &Budget, pods: &Arc<Pods>, meters: &Arc<Meters>) -> Self {
+    pub fn new(
+        carrier: &Handle,
+        replica: &Replica,
+        budget: &Budget,
+        pods: &Arc<Pods>,
+        meters: &Arc<Meters>,
+    ) -> Self {
         Self {
-            links: Links::new(carrier, budget),
+            links: Links::new(carrier, replica, budget),
             pods: Arc::clone(pods),
             meters: Arc::clone(meters),
             carrier: carrier.clone(),
@@ -73,40 +84,48 @@ impl Outbound {
         let Some(link) = self.links.get(way.route.link.as_str()) else {
             return way.refuse(socket, "NoLink", from, "there is no such ClusterLink");
         };
-        let mut call = Box::new(Call { ticket, from, barred: None, doubt: None });
+        let (call, mut doubt) = (Call { ticket, from }, None);
         way.destination.caller = match self.pods.look_up(from) {
             Lookup::Settled(caller) => caller,
             Lookup::Doubtful(until) if link.is_same_namespace_only() => {
                 let (pods, mut way) = (Arc::clone(&self.pods), way.clone());
                 tokio::spawn(async move {
                     way.destination.caller = pods.settle(from, until).await;
-                    way.forward(&link, socket, call);
+                    way.forward(&link, socket, call, None);
                 });
                 return;
             }
             // Most exports admit anyone, so it waits only if the exporter asks who is calling.
             Lookup::Doubtful(until) => {
-                call.doubt = Some((Arc::clone(&self.pods), until));
+                doubt = Some((Arc::clone(&self.pods), until));
                 None
             }
         };
-        way.forward(&link, socket, call);
+        way.forward(&link, socket, call, doubt);
     }
 }
 
 impl Way {
-    fn forward(&self, link: &Link, socket: TcpStream, mut call: Box<Call>) {
+    fn forward(
+        &self,
+        link: &Link,
+        socket: TcpStream,
+        call: Call,
+        doubt: Option<(Arc<Pods>, Instant)>,
+    ) {
         let (caller, namespace) = (self.destination.caller.as_ref(), &self.destination.namespace);
         if let Err(problem) = link.admits(caller, namespace) {
             let reason = if caller.is_some() { "OtherNamespace" } else { "UnknownCaller" };
             return self.refuse(socket, reason, call.from, problem.message);
         }
         let is_outsider = !link.is_in_namespace(caller, namespace);
-        call.barred = is_outsider.then(|| Arc::clone(&link.same_namespace_only));
+        let barred = is_outsider.then(|| Arc::clone(&link.same_namespace_only));
+        let (from, to) = (call.from, &self.destination);
+        let (call, permit) = (Box::new(call), Box::new(Admission { from, barred, doubt }));
         match &link.dialer {
-            Dialer::Farside(client) => client.forward(socket, &self.destination, call),
-            Dialer::Linkerd(client) => client.forward(socket, &self.destination, call),
-            Dialer::Unusable(problem) => self.refuse(socket, "UnusableLink", call.from, problem),
+            Dialer::Farside(client) => client.forward_while(socket, to, call, permit),
+            Dialer::Linkerd(client) => client.forward_while(socket, to, call, permit),
+            Dialer::Unusable(problem) => self.refuse(socket, "UnusableLink", from, problem),
         }
     }
 
@@ -140,6 +159,15 @@ impl Observer for Call {
         self.ticket.received(bytes);
     }
 
+    fn ended(&mut self, ending: &Ending) {
+        match ending {
+            Ending::Refused(why) => self.ticket.meter().refuse(why.reason.as_str(), self.from, why),
+            other => self.ticket.ended(other),
+        }
+    }
+}
+
+impl Permit for Admission {
     fn is_withdrawn(&mut self) -> bool {
         self.barred.as_ref().is_some_and(|barred| barred.load(Relaxed))
     }
@@ -147,12 +175,5 @@ impl Observer for Call {
     fn find_caller(&mut self) -> Option<BoxFuture<'static, Option<Caller>>> {
         let ((pods, until), from) = (self.doubt.take()?, self.from);
         Some(async move { pods.settle(from, until).await }.boxed())
-    }
-
-    fn ended(&mut self, ending: &Ending) {
-        match ending {
-            Ending::Refused(why) => self.ticket.meter().refuse(why.reason.as_str(), self.from, why),
-            other => self.ticket.ended(other.as_str()),
-        }
     }
 }

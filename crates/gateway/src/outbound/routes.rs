@@ -156,7 +156,13 @@ mod tests {
         let descriptors = Arc::new(Descriptors::new(16));
         let meters = Arc::new(Meters::new(Arc::clone(&descriptors)));
         let carrier = tokio::runtime::Handle::current();
-        let outbound = Outbound::new(&carrier, &Budget::new(16 << 20), &Arc::default(), &meters);
+        let outbound = Outbound::new(
+            &carrier,
+            &Default::default(),
+            &Budget::new(16 << 20),
+            &Arc::default(),
+            &meters,
+        );
         let routes = Routes::new(&Arc::new(outbound), &descriptors);
         let first_port = Shard::start_of(fastrand::u16(PORTS));
         let is_free = |port: &u16| farside_runtime::admin::listen(*port, 1).is_ok();

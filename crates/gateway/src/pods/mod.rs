@@ -8,9 +8,9 @@ mod object;
 #[cfg(test)]
 mod tests;
 
-use std::collections::{BTreeSet, HashMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::hash::{BuildHasher, RandomState};
-use std::net::IpAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::time::Duration;
 
 use farside_runtime::watch::Change;
@@ -87,6 +87,12 @@ impl Pods {
 
     pub fn is_gateway(&self, address: IpAddr) -> bool {
         self.table.read().claimants(address).any(|pod| pod.is_gateway)
+    }
+
+    /// Where each gateway pod takes tunnels, by its name.
+    pub fn gateways(&self, port: u16) -> BTreeMap<String, SocketAddr> {
+        let entry = |pod: &Pod| Some((pod.caller()?.pod, (*pod.addresses.first()?, port).into()));
+        self.table.read().pods.values().filter(|pod| pod.is_gateway).filter_map(entry).collect()
     }
 
     pub fn caller(&self, address: IpAddr) -> Option<Caller> {

@@ -1,4 +1,4 @@
-//! The controller's stream of a peer's catalog, on a tunnel of its own.
+//! The controller's stream of a peer's catalog, in a session of its own, which is never resumed.
 
 use std::io;
 use std::pin::Pin;
@@ -17,9 +17,9 @@ use super::dial::{DIAL_TIME, Dialed, Dialer};
 use super::{ClientConfig, addresses};
 use crate::certs::Summary;
 use crate::connection::Connection;
-use crate::mux::{Open, Opener};
-use crate::tunnel::{Handle, SILENCE};
-use crate::{Budget, Ending, Local, Observer, Reason, Refusal, Target};
+use crate::driver::{Endpoint, Handle};
+use crate::session::{Open, draining};
+use crate::{Budget, Ending, Local, Observer, Reason, Refusal, Replica, Target};
 
 const PIPE: usize = 64 << 10;
 /// Leaves the one stream a window of a few megabytes.
@@ -27,16 +27,14 @@ const BUDGET: usize = 16 << 20;
 const RESOLVE_TIME: Duration = Duration::from_secs(6);
 
 /// A read gives 0 if the peer closed the stream. Otherwise it fails with an error that wraps a
-/// [`Refusal`]: `Silent` after three seconds without a byte, `Draining` if that gateway is stopping.
+/// [`Refusal`]: `Silent` after a few seconds without a byte, `Draining` if that gateway is stopping.
 pub struct CatalogStream {
     pipe: DuplexStream,
     handle: Arc<Handle>,
     broken: Arc<AtomicBool>,
     certificate: Summary,
-    _tunnel: AbortOnDropHandle<()>,
+    _session: AbortOnDropHandle<()>,
 }
-
-struct NoRetries;
 
 struct Watcher(Arc<AtomicBool>);
 
@@ -46,28 +44,30 @@ impl CatalogStream {
         let account = Budget::new(BUDGET).account(&config.peer);
         let dialer = Dialer {
             config: config.clone(),
-            opener: Arc::new(NoRetries),
+            replica: Replica::new("controller", Duration::ZERO),
+            opener: None,
             account: account.clone(),
-            give_up_after: SILENCE,
+            give_up: Duration::ZERO,
         };
         let names = config.addresses.iter().map(|name| dial_name(&dialer, name));
-        let Dialed { tunnel, chain, .. } = first_success(names).await?;
+        let Dialed { driver, chain, .. } = first_success(names).await?;
         let certificate = chain.first().and_then(|leaf| Summary::of(leaf).ok());
         let certificate = certificate.ok_or_else(|| {
             Refusal::new(Reason::BadCertificate, "the peer's certificate cannot be read")
         })?;
 
         let ((pipe, far_end), broken) = (tokio::io::duplex(PIPE), Arc::<AtomicBool>::default());
-        let connection = Connection::new(Local::Pipe(far_end), Box::new(Watcher(broken.clone())));
-        let mut open = Open::new(connection, Target::Catalog.encode()?, &account);
-        let (answer, handle) = (open.answer(), tunnel.handle().clone());
+        let connection =
+            Connection::new(Local::Pipe(far_end), Box::new(Watcher(broken.clone())), Box::new(()));
+        let mut open = Open::new(Endpoint::new(connection), Target::Catalog.encode()?, &account);
+        let (answer, handle) = (open.answer(), driver.handle().clone());
         if let Some(open) = handle.submit(open) {
-            open.fail(crate::tunnel::draining());
+            open.fail(draining());
         }
-        let _tunnel = AbortOnDropHandle::new(tokio::spawn(tunnel.run()));
+        let _session = AbortOnDropHandle::new(tokio::spawn(driver.run()));
         let late = |_| Refusal::new(Reason::Silent, "the peer does not answer for its catalog");
         timeout(DIAL_TIME, answer).await.map_err(late)??;
-        Ok(Self { pipe, handle, broken, certificate, _tunnel })
+        Ok(Self { pipe, handle, broken, certificate, _session })
     }
 
     /// Has a new sample every second.
@@ -138,14 +138,6 @@ impl AsyncWrite for CatalogStream {
     fn poll_shutdown(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
         Pin::new(&mut self.pipe).poll_shutdown(cx)
     }
-}
-
-impl Opener for NoRetries {
-    fn take_back(self: Arc<Self>, open: Open, why: Refusal) {
-        open.fail(why);
-    }
-
-    fn retired(&self) {}
 }
 
 impl Observer for Watcher {

@@ -1,7 +1,7 @@
 //! Keeps a pool filled.
 //!
 //! A load balancer hides how many replicas there are. So each address is dialled several times,
-//! and again now and then, and a tunnel is kept if its replica does not have its share yet.
+//! and again now and then, and a session is kept if its replica does not have its share yet.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::SocketAddr;
@@ -16,8 +16,8 @@ use tokio::time::{Instant, sleep_until};
 use super::dial::{Dialed, Dialer, server_name};
 use super::pool::{Member, Pool};
 use super::{ClientConfig, addresses};
+use crate::session::{GIVE_UP, SILENCE, draining};
 use crate::tls::verify_server;
-use crate::tunnel::{GIVE_UP, SILENCE, draining};
 use crate::{Reason, Refusal};
 
 /// How often an address is dialled in case it has a new replica behind it.
@@ -25,16 +25,16 @@ const LOOK_AGAIN: Duration = Duration::from_secs(10);
 const FIRST_PAUSE: Duration = Duration::from_millis(25);
 /// Also how long an unanswered dial holds up the next: a healed path is found this soon.
 const LONGEST_PAUSE: Duration = Duration::from_secs(1);
-const MAX_TUNNELS: usize = 128;
+const MAX_SESSIONS: usize = 128;
 
 struct Keeper {
     pool: Arc<Pool>,
     config: ClientConfig,
-    per_replica: usize,
+    threads: usize,
     addresses: BTreeMap<SocketAddr, Schedule>,
     dials: JoinSet<(SocketAddr, Result<Dialed, Refusal>)>,
-    /// Dropping these ends the tunnels.
-    tunnels: JoinSet<()>,
+    /// Dropping these ends the sessions.
+    sessions: JoinSet<()>,
     was_connected: Option<Result<(), Reason>>,
 }
 
@@ -52,11 +52,10 @@ pub async fn keep(pool: Arc<Pool>, mut configs: watch::Receiver<ClientConfig>) {
     let mut keeper = Keeper {
         pool: pool.clone(),
         config,
-        // Two at least, so that one lost packet does not hold up every connection.
-        per_replica: threads.clamp(2, 16),
+        threads: threads.min(16),
         addresses: BTreeMap::new(),
         dials: JoinSet::new(),
-        tunnels: JoinSet::new(),
+        sessions: JoinSet::new(),
         was_connected: None,
     };
     while !pool.state().finishing {
@@ -64,7 +63,7 @@ pub async fn keep(pool: Arc<Pool>, mut configs: watch::Receiver<ClientConfig>) {
         tokio::select! {
             () = sleep_until(next) => {}
             () = pool.changed.notified() => {}
-            Some(_) = keeper.tunnels.join_next() => {}
+            Some(_) = keeper.sessions.join_next() => {}
             Some(Ok((address, dialed))) = keeper.dials.join_next() => keeper.dialed(address, dialed),
             Some(found) = resolved.next() => keeper.resolved(found),
             Ok(()) = configs.changed() => {
@@ -79,14 +78,14 @@ pub async fn keep(pool: Arc<Pool>, mut configs: watch::Receiver<ClientConfig>) {
     pool.state().usable().for_each(|member| member.handle.retire(draining()));
     pool.close();
     drop(keeper.dials);
-    while keeper.tunnels.join_next().await.is_some() {}
+    while keeper.sessions.join_next().await.is_some() {}
 }
 
 impl Keeper {
     /// Does what is due, and says when to look again.
     fn review(&mut self, now: Instant) -> Instant {
         let mut state = self.pool.state();
-        // A tunnel to an address that is no longer listed serves until there is a better one.
+        // A session at an address that is no longer listed serves until there is a better one.
         let is_listed = |member: &Member| self.addresses.contains_key(&member.address);
         if state.usable().any(is_listed) {
             state.usable().filter(|m| !is_listed(m)).for_each(|m| m.handle.retire(draining()));
@@ -95,7 +94,7 @@ impl Keeper {
         let patience = state.patience.filter(|until| now < *until);
         let waiting =
             if patience.is_none() { std::mem::take(&mut state.waiting) } else { Vec::new() };
-        let connected = if state.tunnels.is_empty() { Err(state.problem.clone()) } else { Ok(()) };
+        let connected = if state.sessions.is_empty() { Err(state.problem.clone()) } else { Ok(()) };
         drop(state);
 
         waiting.into_iter().for_each(|open| self.pool.dispatch(open));
@@ -109,9 +108,10 @@ impl Keeper {
             schedule.next = now + LONGEST_PAUSE;
             let dialer = Dialer {
                 config: self.config.clone(),
-                opener: self.pool.clone(),
+                replica: self.pool.replica.clone(),
+                opener: Some(self.pool.clone()),
                 account: self.pool.account.clone(),
-                give_up_after: GIVE_UP,
+                give_up: GIVE_UP,
             };
             self.dials.spawn(async move { (address, dialer.dial(address).await) });
         }
@@ -147,20 +147,22 @@ impl Keeper {
         }
     }
 
-    /// Runs a new tunnel, and says whether it is the first to its replica.
+    /// Runs a new session, and says whether it is the first to its replica.
     fn join(&mut self, address: SocketAddr, dialed: Dialed) -> bool {
-        let Dialed { tunnel, replica, chain } = dialed;
-        let member = Member { handle: tunnel.handle().clone(), address, replica, chain };
-        self.tunnels.spawn(tunnel.run());
+        let Dialed { driver, replica, chain } = dialed;
+        let member = Member { handle: driver.handle().clone(), address, replica, chain };
+        // Two tunnels at least, so that one lost packet does not hold up every connection.
+        let per_replica = self.threads.max(if driver.can_resume() { 1 } else { 2 });
+        self.sessions.spawn(driver.run());
         let is_trusted = self.trusts(&member);
         let mut state = self.pool.state();
         let listed = || state.usable().filter(|other| self.addresses.contains_key(&other.address));
         let siblings = listed().filter(|other| other.replica == member.replica).count();
-        if !is_trusted || siblings >= self.per_replica || listed().count() >= MAX_TUNNELS {
+        if !is_trusted || siblings >= per_replica || listed().count() >= MAX_SESSIONS {
             member.handle.retire(draining());
             return false;
         }
-        state.tunnels.push(member);
+        state.sessions.push(member);
         state.patience = None;
         siblings == 0
     }
@@ -171,6 +173,7 @@ impl Keeper {
             BTreeSet::new()
         });
         self.addresses.retain(|address, _| found.contains(address));
+        self.pool.state().addresses = found.iter().copied().collect();
         let (next, wanted) = (Instant::now(), self.dials_to_explore());
         for address in found {
             self.addresses.entry(address).or_insert(Schedule { next, pause: FIRST_PAUSE, wanted });
@@ -181,6 +184,7 @@ impl Keeper {
         self.config = config;
         let now = Instant::now();
         let mut state = self.pool.state();
+        state.config = self.config.clone();
         for member in state.usable().filter(|member| !self.trusts(member)) {
             member.handle.retire(draining());
         }
@@ -201,7 +205,7 @@ impl Keeper {
 
     /// A random balancer hides a second replica from this many dials less than once in 200 times.
     fn dials_to_explore(&self) -> usize {
-        2 * self.per_replica + 4
+        2 * self.threads.max(2) + 4
     }
 
     fn trusts(&self, member: &Member) -> bool {

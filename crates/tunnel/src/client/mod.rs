@@ -1,10 +1,11 @@
-//! The importer's side: keeps tunnels to one peer, and puts each connection on one of them.
+//! The importer's side: keeps sessions with one peer, and puts each connection in one of them.
 
 pub(crate) mod addresses;
 mod catalog;
 mod dial;
 mod keeper;
 mod pool;
+mod redial;
 
 use std::net::SocketAddr;
 use std::sync::Arc;
@@ -18,8 +19,9 @@ use tokio_util::task::AbortOnDropHandle;
 
 use crate::certs::{Credentials, TrustRoots};
 use crate::connection::Connection;
-use crate::mux::Open;
-use crate::{Budget, Destination, Ending, Local, Observer, Refusal, Target};
+use crate::driver::Endpoint;
+use crate::session::Open;
+use crate::{Budget, Destination, Ending, Local, Observer, Permit, Refusal, Replica, Target};
 
 #[derive(Clone, PartialEq)]
 pub struct ClientConfig {
@@ -31,7 +33,7 @@ pub struct ClientConfig {
     pub credentials: Credentials,
 }
 
-/// The tunnels to one peer. Dropping it resets their connections.
+/// The sessions with one peer. Dropping it resets their connections.
 pub struct Client {
     pool: Arc<Pool>,
     config: watch::Sender<ClientConfig>,
@@ -48,9 +50,14 @@ pub struct Connected {
 }
 
 impl Client {
-    /// Starts dialling, on the current runtime and with tunnels enough for its threads.
+    /// [`Self::start_as`] for a process that has no siblings.
     pub fn start(config: ClientConfig, budget: &Budget) -> Self {
-        let pool = Arc::new(Pool::new(budget.account(&config.peer)));
+        Self::start_as(&Replica::default(), config, budget)
+    }
+
+    /// Starts dialling, on the current runtime and with sessions enough for its threads.
+    pub fn start_as(replica: &Replica, config: ClientConfig, budget: &Budget) -> Self {
+        let pool = Arc::new(Pool::new(replica, &config, budget.account(&config.peer)));
         let (config, changes) = watch::channel(config);
         let keeper = tokio::spawn(keeper::keep(pool.clone(), changes));
         Self { pool, config, _keeper: AbortOnDropHandle::new(keeper) }
@@ -63,18 +70,35 @@ impl Client {
 
     /// Takes over an accepted socket. A refusal resets it.
     pub fn forward(&self, socket: TcpStream, to: &Destination, observer: Box<dyn Observer>) {
-        let connection = Connection::new(Local::Tcp(socket), observer);
+        self.forward_while(socket, to, observer, Box::new(()));
+    }
+
+    /// Likewise, and resets it once `permit` is withdrawn.
+    pub fn forward_while(
+        &self,
+        socket: TcpStream,
+        to: &Destination,
+        observer: Box<dyn Observer>,
+        permit: Box<dyn Permit>,
+    ) {
+        let connection = Connection::new(Local::Tcp(socket), observer, permit);
         match Target::Connect(to.clone()).encode() {
-            Ok(target) => self.pool.dispatch(Open::new(connection, target, &self.pool.account)),
+            Ok(target) => {
+                self.pool.dispatch(Open::new(Endpoint::new(connection), target, &self.pool.account))
+            }
             Err(why) => connection.end(Ending::Refused(why)),
         }
     }
 
     /// Has the peer connect and hang up. Returns its name for the pod that answered.
     pub async fn probe(&self, to: &Destination) -> Result<String, Refusal> {
-        let connection = Connection::new(Local::Pipe(tokio::io::duplex(1).0), Box::new(()));
-        let mut open =
-            Open::new(connection, Target::Probe(to.clone()).encode()?, &self.pool.account);
+        let connection =
+            Connection::new(Local::Pipe(tokio::io::duplex(1).0), Box::new(()), Box::new(()));
+        let mut open = Open::new(
+            Endpoint::new(connection),
+            Target::Probe(to.clone()).encode()?,
+            &self.pool.account,
+        );
         let answer = open.answer();
         self.pool.dispatch(open);
         answer.await

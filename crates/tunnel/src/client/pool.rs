@@ -1,23 +1,26 @@
-//! The tunnels to one peer, and the connections that wait for one.
+//! The sessions with one peer, and the connections that wait for one.
 
 use std::net::SocketAddr;
 use std::sync::Arc;
 
+use futures::FutureExt;
+use futures::future::BoxFuture;
 use parking_lot::{Mutex, MutexGuard};
 use rustls_pki_types::CertificateDer;
 use tokio::sync::Notify;
 use tokio::time::Instant;
 
-use super::Connected;
+use super::{ClientConfig, Connected, redial};
+use crate::driver::{Found, Handle, Offer, Opener, Search};
 use crate::flow::Account;
-use crate::mux::{Open, Opener};
-use crate::tunnel::{Handle, SILENCE};
-use crate::{Reason, Refusal, Target};
+use crate::session::{Health, SILENCE};
+use crate::{Reason, Refusal, Replica, Target};
 
 /// Enough to get past every replica of a gateway that is being rolled.
 const MAX_TRIES: u8 = 8;
 
 pub struct Pool {
+    pub replica: Replica,
     pub account: Arc<Account>,
     /// Wakes the keeper.
     pub changed: Notify,
@@ -25,14 +28,17 @@ pub struct Pool {
 }
 
 pub struct State {
+    /// The link as it is now, for sessions that dial again.
+    pub config: ClientConfig,
+    pub addresses: Vec<SocketAddr>,
     /// Those that took new streams when the keeper last looked.
-    pub tunnels: Vec<Member>,
-    /// Why there is no tunnel, or was none last time.
+    pub sessions: Vec<Member>,
+    /// Why there is no session, or was none last time.
     pub problem: Refusal,
-    /// While there is no tunnel, connections wait for one until this time.
+    /// While there is no session, connections wait for one until this time.
     pub patience: Option<Instant>,
-    pub waiting: Vec<Open>,
-    /// The keeper is to let the tunnels run out.
+    pub waiting: Vec<Offer>,
+    /// The keeper is to let the sessions run out.
     pub finishing: bool,
     closed: bool,
     turn: usize,
@@ -46,9 +52,11 @@ pub struct Member {
 }
 
 impl Pool {
-    pub fn new(account: Arc<Account>) -> Self {
+    pub fn new(replica: &Replica, config: &ClientConfig, account: Arc<Account>) -> Self {
         let state = State {
-            tunnels: Vec::new(),
+            config: config.clone(),
+            addresses: Vec::new(),
+            sessions: Vec::new(),
             problem: Refusal::new(Reason::Unreachable, "the peer's gateway has not answered yet"),
             patience: None,
             waiting: Vec::new(),
@@ -56,15 +64,15 @@ impl Pool {
             closed: false,
             turn: 0,
         };
-        Self { account, changed: Notify::new(), state: Mutex::new(state) }
+        Self { replica: replica.clone(), account, changed: Notify::new(), state: Mutex::new(state) }
     }
 
     pub fn state(&self) -> MutexGuard<'_, State> {
         self.state.lock()
     }
 
-    /// Gives a connection to the tunnel with the fewest, or has it wait, or refuses it.
-    pub fn dispatch(&self, mut open: Open) {
+    /// Gives a connection to the live session with the fewest, or has it wait, or refuses it.
+    pub fn dispatch(&self, mut open: Offer) {
         let mut state = self.state();
         state.turn = state.turn.wrapping_add(1);
         while let Some(member) = state.least_busy() {
@@ -74,8 +82,8 @@ impl Pool {
             }
         }
         if !state.closed && state.patience.is_none_or(|until| Instant::now() < until) {
-            state.waiting.push(open);
-            return self.changed.notify_one();
+            // Each change of a session wakes the keeper, which then offers these again.
+            return state.waiting.push(open);
         }
         let why = state.problem.clone();
         drop(state);
@@ -86,25 +94,26 @@ impl Pool {
         let state = self.state();
         let member = state.usable().next().ok_or_else(|| state.problem.clone())?;
         let round_trip = *member.handle.round_trip.borrow();
-        Ok(Connected { tunnels: state.usable().count(), address: member.address, round_trip })
+        let tunnels = state.usable().map(|member| member.handle.tunnels()).sum();
+        Ok(Connected { tunnels, address: member.address, round_trip })
     }
 
     pub fn close(&self) {
         let mut state = self.state();
         state.closed = true;
         state.problem = Refusal::new(Reason::Unreachable, "the link was removed");
-        state.tunnels.clear();
+        state.sessions.clear();
         let (waiting, why) = (std::mem::take(&mut state.waiting), state.problem.clone());
         drop(state);
         waiting.into_iter().for_each(|open| open.fail(why.clone()));
     }
 
     /// Offers a connection again once its caller is known.
-    fn retry_with_caller(self: Arc<Self>, mut open: Open, why: Refusal) {
+    fn retry_with_caller(self: Arc<Self>, mut open: Offer, why: Refusal) {
         let Ok(Target::Connect(mut to)) = Target::decode(&open.request.encoded) else {
             return open.fail(why);
         };
-        let search = to.caller.is_none().then(|| open.connection.observer.find_caller());
+        let search = to.caller.is_none().then(|| open.end.connection.find_caller());
         let Some(search) = search.flatten() else { return open.fail(why) };
         tokio::spawn(async move {
             to.caller = search.await;
@@ -120,7 +129,7 @@ impl Pool {
 }
 
 impl Opener for Pool {
-    fn take_back(self: Arc<Self>, mut open: Open, why: Refusal) {
+    fn take_back(self: Arc<Self>, mut open: Offer, why: Refusal) {
         open.request.tries += 1;
         match why.reason {
             _ if open.request.tries >= MAX_TRIES => open.fail(why),
@@ -130,20 +139,24 @@ impl Opener for Pool {
         }
     }
 
-    fn retired(&self) {
+    fn changed(&self) {
         self.changed.notify_one();
+    }
+
+    fn find(self: Arc<Self>, search: Search) -> BoxFuture<'static, Found> {
+        redial::find(self, search).boxed()
     }
 }
 
 impl State {
     pub fn usable(&self) -> impl Iterator<Item = &Member> {
-        self.tunnels.iter().filter(|member| !member.handle.is_retired())
+        self.sessions.iter().filter(|member| !member.handle.is_retired())
     }
 
-    /// Forgets the tunnels that have retired, and returns their addresses.
+    /// Forgets the sessions that have retired, and returns their addresses.
     pub fn forget_retired(&mut self, now: Instant) -> Vec<SocketAddr> {
-        let retired: Vec<_> = self.tunnels.extract_if(.., |m| m.handle.is_retired()).collect();
-        if !self.tunnels.is_empty() {
+        let retired: Vec<_> = self.sessions.extract_if(.., |m| m.handle.is_retired()).collect();
+        if !self.sessions.is_empty() {
             self.patience = None;
         } else if self.patience.is_none() {
             let last = retired.last().and_then(|member| member.handle.why_retired());
@@ -156,8 +169,10 @@ impl State {
     }
 
     fn least_busy(&self) -> Option<&Member> {
-        let (before, after) = self.tunnels.split_at(self.turn % self.tunnels.len().max(1));
-        let usable = after.iter().chain(before).filter(|member| !member.handle.is_retired());
-        usable.min_by_key(|member| member.handle.streams())
+        let (before, after) = self.sessions.split_at(self.turn % self.sessions.len().max(1));
+        let is_live = |member: &&Member| {
+            !member.handle.is_retired() && member.handle.health() == Health::Live
+        };
+        after.iter().chain(before).filter(is_live).min_by_key(|member| member.handle.streams())
     }
 }

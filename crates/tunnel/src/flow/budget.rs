@@ -1,44 +1,79 @@
-//! The limit on buffered bytes, for the process and for each peer.
+//! The limit on bytes in transit, for the process and for each peer.
 //!
-//! Windows may grow on the first half of a limit, and have their initial size on the next quarter.
-//! The last quarter is for what is not reserved: new streams, and the smallest windows.
+//! A quarter of a limit is for windows up to their initial size, and five eighths are for whatever
+//! makes a transfer fast. The last eighth is for what is not reserved: new streams, and the least
+//! that every stream and lane gets.
 
 use std::collections::HashMap;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Weak};
+use std::time::Duration;
 
 use parking_lot::Mutex;
 
-/// Besides the budget, for each peer: a full write in each of over a hundred tunnels. Only a peer
-/// that keeps asking without reading the answers gets there.
-const MAX_UNSENT: usize = 48 << 20;
+/// Frames that answer a peer's own are kept whatever the budget says, up to this much past it.
+const MOST_PAST_LIMIT: usize = 1 << 20;
 
-/// Bounds the bytes that wait for slow readers. One peer can use half of it.
+/// Bounds the bytes that wait for slow readers or for an acknowledgement. One peer can use half.
 #[derive(Clone)]
 pub struct Budget {
     total: Arc<Meter>,
     accounts: Arc<Mutex<HashMap<String, Weak<Account>>>>,
 }
 
+/// The memory that one peer's bytes take now.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Usage {
+    pub peer: String,
+    /// Received, and waiting for a local reader.
+    pub unread: usize,
+    /// Sent, and kept in case the tunnel breaks.
+    pub unacknowledged: usize,
+    /// In the kernel, as of the last half second.
+    pub sockets: usize,
+}
+
 /// One peer's share, for both directions of its link.
 pub(crate) struct Account {
     own: Meter,
     total: Arc<Meter>,
-    unsent: AtomicUsize,
+    gauges: [AtomicUsize; 3],
 }
 
-/// What one tunnel holds because the peer has not read it yet.
-pub(crate) struct Unsent {
+#[derive(Clone, Copy)]
+pub(crate) enum Tier {
+    Base,
+    Growth,
+}
+
+#[derive(Clone, Copy)]
+pub(crate) enum Gauge {
+    Unacknowledged,
+    Sockets,
+    /// A count of streams, not bytes.
+    Intakes,
+}
+
+/// What one window, intake or log has set aside, until it is dropped.
+pub(crate) struct Reservation {
     account: Arc<Account>,
-    bytes: usize,
+    bytes: [usize; 2],
+}
+
+/// One part of a gauge, until it is dropped.
+pub(crate) struct Tally {
+    account: Arc<Account>,
+    gauge: Gauge,
+    amount: usize,
 }
 
 #[derive(Default)]
 struct Meter {
     limit: usize,
-    reserved: AtomicUsize,
-    buffered: AtomicUsize,
+    reserved: [AtomicUsize; 2],
+    unread: AtomicUsize,
 }
 
 impl Budget {
@@ -47,9 +82,23 @@ impl Budget {
         Self { total, accounts: Arc::default() }
     }
 
-    /// The bytes that are waiting now.
+    /// The bytes that are waiting for local readers now.
     pub fn buffered(&self) -> usize {
-        self.total.buffered.load(Relaxed)
+        self.total.unread.load(Relaxed)
+    }
+
+    /// Everything that is held, for each peer that is linked or connected.
+    pub fn usage(&self) -> Vec<Usage> {
+        let usage = |(peer, account): (&String, &Weak<Account>)| {
+            let account = account.upgrade()?;
+            Some(Usage {
+                peer: peer.clone(),
+                unread: account.own.unread.load(Relaxed),
+                unacknowledged: account.read(Gauge::Unacknowledged),
+                sockets: account.read(Gauge::Sockets),
+            })
+        };
+        self.accounts.lock().iter().filter_map(usage).collect()
     }
 
     pub(crate) fn account(&self, peer: &str) -> Arc<Account> {
@@ -57,7 +106,8 @@ impl Budget {
         accounts.retain(|_, account| account.strong_count() > 0);
         accounts.get(peer).and_then(Weak::upgrade).unwrap_or_else(|| {
             let own = Meter { limit: self.total.limit / 2, ..Meter::default() };
-            let account = Arc::new(Account { own, total: self.total.clone(), unsent: 0.into() });
+            let (total, gauges) = (self.total.clone(), Default::default());
+            let account = Arc::new(Account { own, total, gauges });
             accounts.insert(peer.to_owned(), Arc::downgrade(&account));
             account
         })
@@ -65,31 +115,9 @@ impl Budget {
 }
 
 impl Account {
-    /// Reserves up to `wanted` for a window of the initial size, and says how much.
-    pub fn reserve_base(&self, wanted: usize) -> usize {
-        self.reserve(wanted.min(self.room_below(6)))
-    }
-
-    /// Likewise for a larger window. It gets half of what is left, so that later ones get some.
-    pub fn reserve_growth(&self, wanted: usize) -> usize {
-        self.reserve(wanted.min(self.room_below(4) / 2))
-    }
-
-    /// The most that a window with `reserved` may have: three times what it leaves free. Windows
-    /// that all keep to this end up equal, whichever came first.
-    pub fn fair_share(&self, reserved: usize) -> usize {
-        (reserved + self.room_below(4)) / 4 * 3
-    }
-
-    pub fn release(&self, bytes: usize) {
-        for meter in self.meters() {
-            meter.reserved.fetch_sub(bytes, Relaxed);
-        }
-    }
-
-    /// Counts bytes as held, unless that would pass a limit.
+    /// Counts bytes as unread, unless that would pass a limit.
     pub fn hold(&self, bytes: usize) -> bool {
-        let fits = self.meters().map(|m| m.buffered.fetch_add(bytes, Relaxed) + bytes <= m.limit);
+        let fits = self.meters().map(|m| m.unread.fetch_add(bytes, Relaxed) + bytes <= m.limit);
         if fits.contains(&false) {
             self.let_go(bytes);
             return false;
@@ -99,30 +127,32 @@ impl Account {
 
     pub fn let_go(&self, bytes: usize) {
         for meter in self.meters() {
-            meter.buffered.fetch_sub(bytes, Relaxed);
+            meter.unread.fetch_sub(bytes, Relaxed);
         }
     }
 
     /// Whether there is room for bytes that could as well stay in their socket.
     pub fn has_room_to_spare(&self) -> bool {
-        self.meters().iter().all(|meter| meter.buffered.load(Relaxed) < meter.limit / 2)
+        self.meters().iter().all(|meter| meter.unread.load(Relaxed) < meter.limit / 2)
+    }
+
+    /// Only a peer that keeps asking, and neither reads nor acknowledges the answers, gets there.
+    pub fn is_flooded(&self) -> bool {
+        self.read(Gauge::Unacknowledged) > self.own.limit + MOST_PAST_LIMIT
+    }
+
+    /// The limit, shared out among the streams that send in bulk.
+    pub fn limit_per_intake(&self) -> usize {
+        self.own.limit / self.read(Gauge::Intakes).max(1)
     }
 
     #[cfg(any(test, feature = "fuzzing"))]
     pub fn reserved(&self) -> usize {
-        self.own.reserved.load(Relaxed)
+        self.own.reserved.iter().map(|bytes| bytes.load(Relaxed)).sum()
     }
 
-    fn reserve(&self, bytes: usize) -> usize {
-        for meter in self.meters() {
-            meter.reserved.fetch_add(bytes, Relaxed);
-        }
-        bytes
-    }
-
-    fn room_below(&self, eighths: usize) -> usize {
-        let room = |m: &Meter| (m.limit / 8 * eighths).saturating_sub(m.reserved.load(Relaxed));
-        room(&self.own).min(room(&self.total))
+    fn read(&self, gauge: Gauge) -> usize {
+        self.gauges[gauge as usize].load(Relaxed)
     }
 
     fn meters(&self) -> [&Meter; 2] {
@@ -130,25 +160,86 @@ impl Account {
     }
 }
 
-impl Unsent {
+impl Reservation {
     pub fn new(account: Arc<Account>) -> Self {
-        Self { account, bytes: 0 }
+        Self { account, bytes: [0; 2] }
     }
 
-    /// `false` if this grew, and the peer's tunnels together now hold too much.
-    pub fn set(&mut self, bytes: usize) -> bool {
-        let before = std::mem::replace(&mut self.bytes, bytes);
-        if bytes < before {
-            self.account.unsent.fetch_sub(before - bytes, Relaxed);
+    pub fn account(&self) -> &Account {
+        &self.account
+    }
+
+    /// All that the others have left of a tier.
+    pub fn room(&self, tier: Tier) -> usize {
+        self.room_below(tier, 1.0)
+    }
+
+    /// Twice what it then leaves free. Those that keep to this end up equal, whichever came first.
+    pub fn share_of_base(&self) -> usize {
+        self.room(Tier::Base) / 3 * 2
+    }
+
+    /// Likewise, of a part of the tier that grows with the time that the stream has kept moving.
+    ///
+    /// What a stream holds when its reader pauses cannot be taken back. But however many have
+    /// paused, one that outlasts them finds room that they were never offered.
+    pub fn share_of_growth(&self, streak: Duration) -> usize {
+        let seconds = streak.as_secs_f32();
+        self.room_below(Tier::Growth, (seconds + 0.25) / (seconds + 1.0)) / 3 * 2
+    }
+
+    pub fn set(&mut self, tier: Tier, bytes: usize) {
+        let before = std::mem::replace(&mut self.bytes[tier as usize], bytes);
+        for meter in self.account.meters() {
+            shift(&meter.reserved[tier as usize], before, bytes);
         }
-        let added = bytes.saturating_sub(before);
-        added == 0 || self.account.unsent.fetch_add(added, Relaxed) + added <= MAX_UNSENT
+    }
+
+    pub fn release(&mut self) {
+        self.set(Tier::Base, 0);
+        self.set(Tier::Growth, 0);
+    }
+
+    fn room_below(&self, tier: Tier, fraction: f32) -> usize {
+        let eighths = match tier {
+            Tier::Base => 2,
+            Tier::Growth => 5,
+        };
+        let [own, total] = self.account.meters().map(|meter| {
+            let ceiling = ((meter.limit / 8 * eighths) as f32 * fraction) as usize;
+            let reserved = meter.reserved[tier as usize].load(Relaxed);
+            (ceiling + self.bytes[tier as usize]).saturating_sub(reserved)
+        });
+        own.min(total)
     }
 }
 
-impl Drop for Unsent {
+impl Drop for Reservation {
+    fn drop(&mut self) {
+        self.release();
+    }
+}
+
+impl Tally {
+    pub fn new(account: Arc<Account>, gauge: Gauge) -> Self {
+        Self { account, gauge, amount: 0 }
+    }
+
+    pub fn set(&mut self, amount: usize) {
+        let before = std::mem::replace(&mut self.amount, amount);
+        shift(&self.account.gauges[self.gauge as usize], before, amount);
+    }
+}
+
+impl Drop for Tally {
     fn drop(&mut self) {
         self.set(0);
+    }
+}
+
+fn shift(sum: &AtomicUsize, from: usize, to: usize) {
+    if from != to {
+        sum.fetch_add(to.wrapping_sub(from), Relaxed);
     }
 }
 
@@ -164,5 +255,18 @@ mod tests {
         assert!(west.hold(400) && !north.hold(101) && north.hold(100));
         east.let_go(500);
         assert_eq!(budget.buffered(), 500);
+    }
+
+    #[test]
+    fn a_stream_that_outlasts_any_number_of_paused_ones_finds_room() {
+        let account = Budget::new(128 << 20).account("east");
+        let take = |streak| {
+            let mut reservation = Reservation::new(account.clone());
+            reservation.set(Tier::Growth, reservation.share_of_growth(streak));
+            reservation
+        };
+        let _paused: Vec<_> = (0..2000).map(|_| take(Duration::from_millis(500))).collect();
+        assert_eq!(take(Duration::ZERO).bytes[1], 0);
+        assert!(take(Duration::from_secs(1)).bytes[1] > 3 << 20);
     }
 }

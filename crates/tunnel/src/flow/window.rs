@@ -1,14 +1,15 @@
 //! One stream's receive window.
 //!
-//! It quadruples while the reader takes a whole window within a few round trips, as then the window
-//! is what holds it back. It halves when the reader is far slower, and makes room for others.
+//! It is what the reader takes in two round trips: enough never to hold the stream back, and no
+//! more, because all of it is left with us if the reader pauses.
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use tokio::time::Instant;
 
-use super::Account;
+use super::pulse::Pulse;
+use super::{Account, Reservation, Tier};
 
 /// Each side's credit when a stream opens. Part of the protocol.
 pub(crate) const INITIAL_WINDOW: usize = 64 << 10;
@@ -19,18 +20,17 @@ const SHORT_PATH_CAP: usize = 1 << 20;
 const LARGEST: usize = 32 << 20;
 /// A window need not carry more than 10 Gbit/s.
 const BYTES_PER_MICROSECOND: u128 = 1250;
-const SCHEDULING_SLACK: Duration = Duration::from_millis(5);
+const SCHEDULING_SLACK: Duration = Duration::from_millis(3);
 
 /// At all times, `credit` and the stream's backlog together fit in `size`.
 pub(crate) struct Window {
     size: usize,
+    /// What the size would be if the budget allowed.
+    wanted: usize,
     /// What the sender may still send, or has on the way.
     credit: usize,
-    reserved: usize,
-    /// Since when, and how much, the reader has taken of its current windowful.
-    lap_start: Instant,
-    lap_bytes: usize,
-    account: Arc<Account>,
+    pulse: Pulse,
+    reservation: Reservation,
 }
 
 #[derive(Debug)]
@@ -38,8 +38,8 @@ pub(crate) struct Overrun;
 
 impl Window {
     pub fn new(account: Arc<Account>, now: Instant) -> Self {
-        let size = INITIAL_WINDOW;
-        Self { size, credit: size, reserved: 0, lap_start: now, lap_bytes: 0, account }
+        let (size, reservation) = (INITIAL_WINDOW, Reservation::new(account));
+        Self { size, wanted: size, credit: size, pulse: Pulse::new(now), reservation }
     }
 
     pub fn size(&self) -> usize {
@@ -58,65 +58,42 @@ impl Window {
         if free < self.size.div_ceil(4) {
             return None;
         }
-        self.lap_bytes += free;
-        let wanted = self.wanted_size(backlog, round_trip, now);
-        self.resize(wanted, used);
+        if let Some(wanted) = self.pulse.note(free, self.size, round_trip + SCHEDULING_SLACK, now) {
+            let path = (round_trip.as_micros() * BYTES_PER_MICROSECOND).min(LARGEST as u128);
+            let is_keeping_up = backlog < self.size / 4;
+            let most = if is_keeping_up { SHORT_PATH_CAP.max(path as usize) } else { self.size };
+            self.wanted = wanted.min(most).max(INITIAL_WINDOW);
+        }
+        self.resize(used);
         let granted = self.size - used;
         self.credit += granted;
         (granted > 0).then_some(granted)
     }
 
-    /// The sender has gone idle and gives up credit.
+    /// The sender has gone quiet and gives up credit.
     pub fn take_back(&mut self, bytes: usize, backlog: usize) -> Result<(), Overrun> {
         self.receive(bytes)?;
-        self.resize(INITIAL_WINDOW.min(self.size), self.credit + backlog);
+        (self.wanted, self.pulse.streak) = (INITIAL_WINDOW, Duration::ZERO);
+        self.resize(self.credit + backlog);
         Ok(())
     }
 
-    /// An idle stream with nothing unread reserves nothing: its socket can take an initial window.
+    /// A quiet stream with nothing unread reserves nothing: its socket can take an initial window.
     pub fn rest(&mut self) {
-        if self.size <= INITIAL_WINDOW && self.reserved > 0 {
-            self.account.release(std::mem::take(&mut self.reserved));
+        if self.credit <= INITIAL_WINDOW {
+            (self.size, self.wanted) = (self.size.min(INITIAL_WINDOW), INITIAL_WINDOW);
+            self.reservation.release();
         }
-    }
-
-    fn wanted_size(&mut self, backlog: usize, round_trip: Duration, now: Instant) -> usize {
-        let mut wanted = self.size;
-        if self.lap_bytes >= self.size {
-            let (lap, quick) = (now - self.lap_start, 3 * round_trip + SCHEDULING_SLACK);
-            (self.lap_start, self.lap_bytes) = (now, 0);
-            if lap <= quick && backlog < self.size / 4 {
-                wanted = self.size * 4;
-            } else if lap > quick * 16 {
-                wanted = self.size / 2;
-            }
-        }
-        wanted = wanted.min(self.account.fair_share(self.reserved));
-        let path = (round_trip.as_micros() * BYTES_PER_MICROSECOND).min(LARGEST as u128) as usize;
-        wanted.clamp(INITIAL_WINDOW, path.max(SHORT_PATH_CAP))
     }
 
     /// Credit cannot be revoked, so the window never shrinks below what is `used`.
-    fn resize(&mut self, wanted: usize, used: usize) {
-        if self.reserved < INITIAL_WINDOW.min(wanted) {
-            self.reserved += self.account.reserve_base(INITIAL_WINDOW.min(wanted) - self.reserved);
-        }
-        if (INITIAL_WINDOW..wanted).contains(&self.reserved) {
-            self.reserved += self.account.reserve_growth(wanted - self.reserved);
-        }
-        self.size = wanted.min(self.reserved).max(SMALLEST).max(used);
-        if self.reserved > self.size {
-            self.account.release(self.reserved - self.size);
-            self.reserved = self.size;
-        }
-    }
-}
-
-impl Drop for Window {
-    fn drop(&mut self) {
-        if self.reserved > 0 {
-            self.account.release(self.reserved);
-        }
+    fn resize(&mut self, used: usize) {
+        let base = self.reservation.share_of_base().min(INITIAL_WINDOW);
+        let growth = self.reservation.share_of_growth(self.pulse.streak).min(self.wanted - base);
+        self.size = (base + growth).max(SMALLEST).max(used);
+        let growth = growth.max(self.size.saturating_sub(INITIAL_WINDOW));
+        self.reservation.set(Tier::Growth, growth);
+        self.reservation.set(Tier::Base, self.size - growth);
     }
 }
 
@@ -130,54 +107,63 @@ mod tests {
 
     const MS: Duration = Duration::from_millis(1);
 
-    /// The window after 40 laps of a sender that uses all its credit and a reader that keeps up.
-    fn settled(window: &mut Window, round_trip: Duration, lap: Duration) -> usize {
-        let mut now = window.lap_start;
-        for _ in 0..40 {
-            now += lap;
-            window.receive(window.credit).unwrap();
-            window.grant(0, round_trip, now).unwrap();
-        }
-        window.size
+    struct Transfer {
+        window: Window,
+        now: Instant,
     }
 
-    fn window(budget: &Budget) -> Window {
-        Window::new(budget.account("west"), Instant::now())
+    impl Transfer {
+        fn new(budget: &Budget) -> Self {
+            let now = Instant::now();
+            Self { window: Window::new(budget.account("west"), now), now }
+        }
+
+        /// The window after 40 laps on a path that carries so many bytes in a round trip.
+        fn settled(&mut self, round_trip: Duration, capacity: usize) -> usize {
+            for _ in 0..40 {
+                let sent = self.window.credit;
+                self.now += round_trip.mul_f64((sent as f64 / capacity as f64).max(1.0));
+                self.window.receive(sent).unwrap();
+                self.window.grant(0, round_trip, self.now).unwrap();
+            }
+            self.window.size
+        }
     }
 
     #[test]
     fn a_window_grows_as_far_as_the_path_and_the_reader_warrant() {
         let budget = Budget::new(1 << 30);
-        assert_eq!(settled(&mut window(&budget), MS / 10, MS), SHORT_PATH_CAP);
-        assert_eq!(settled(&mut window(&budget), 10 * MS, 10 * MS), 12_500_000);
-        assert_eq!(settled(&mut window(&budget), 10 * MS, 100 * MS), INITIAL_WINDOW);
-        let mut fast = window(&budget);
-        assert_eq!(settled(&mut fast, 50 * MS, 50 * MS), LARGEST);
-        assert_eq!(settled(&mut fast, 50 * MS, 5000 * MS), INITIAL_WINDOW);
+        assert_eq!(Transfer::new(&budget).settled(MS / 10, 1 << 30), SHORT_PATH_CAP);
+        assert_eq!(Transfer::new(&budget).settled(10 * MS, 1 << 30), 12_500_000);
+        assert_eq!(Transfer::new(&budget).settled(10 * MS, 6000), INITIAL_WINDOW);
+        let mut transfer = Transfer::new(&budget);
+        assert_eq!(transfer.settled(50 * MS, 1 << 30), LARGEST);
+        assert_eq!(transfer.settled(50 * MS, 3_000_000) / 100_000, 63);
+        assert_eq!(transfer.settled(50 * MS, 600), INITIAL_WINDOW);
     }
 
     #[test]
-    fn an_idle_stream_gives_its_share_of_the_budget_back() {
+    fn a_quiet_stream_gives_its_share_of_the_budget_back() {
         let budget = Budget::new(128 << 20);
-        let mut window = window(&budget);
-        assert!(settled(&mut window, 50 * MS, 50 * MS) > 16 << 20);
+        let mut transfer = Transfer::new(&budget);
+        assert!(transfer.settled(50 * MS, 1 << 30) > 16 << 20);
+        let window = &mut transfer.window;
         window.take_back(window.credit - INITIAL_WINDOW, 0).unwrap();
         window.rest();
-        assert_eq!((window.size, window.account.reserved()), (INITIAL_WINDOW, 0));
+        assert_eq!((window.size, budget.account("west").reserved()), (INITIAL_WINDOW, 0));
     }
 
     #[test]
     fn a_stream_that_comes_late_gets_as_much_as_the_early_ones() {
-        let budget = Budget::new(128 << 20);
-        let mut windows = Vec::new();
+        let (budget, mut transfers) = (Budget::new(128 << 20), Vec::new());
         for _ in 0..5 {
-            windows.push(window(&budget));
+            transfers.push(Transfer::new(&budget));
             for _ in 0..10 {
-                windows.iter_mut().for_each(|window| _ = settled(window, 50 * MS, 50 * MS));
+                transfers.iter_mut().for_each(|transfer| _ = transfer.settled(50 * MS, 1 << 30));
             }
         }
-        let sizes: Vec<_> = windows.iter().map(|window| window.size >> 20).collect();
-        assert!(sizes.iter().all(|mebibytes| (5..=6).contains(mebibytes)), "{sizes:?}");
+        let sizes: Vec<_> = transfers.iter().map(|transfer| transfer.window.size >> 20).collect();
+        assert!(sizes.iter().all(|mebibytes| (6..=7).contains(mebibytes)), "{sizes:?}");
     }
 
     proptest! {
@@ -190,7 +176,7 @@ mod tests {
         ) {
             let budget = Budget::new(limit);
             let (account, mut now) = (budget.account("west"), Instant::now());
-            let mut streams: Vec<_> = (0..6).map(|_| (window(&budget), 0)).collect();
+            let mut streams: Vec<_> = (0..6).map(|_| (Window::new(account.clone(), now), 0)).collect();
             for (index, sent_quarters, read_quarters, pause, idle) in steps {
                 let (window, backlog) = &mut streams[index];
                 let sent = window.credit * sent_quarters / 4;
@@ -201,13 +187,16 @@ mod tests {
                 if idle == 0 {
                     window.take_back(window.credit.saturating_sub(INITIAL_WINDOW), *backlog).unwrap();
                 }
+                if idle <= 1 && *backlog == 0 {
+                    window.rest();
+                }
                 window.grant(*backlog, 50 * MS, now);
 
                 prop_assert!(window.credit + *backlog <= window.size);
-                prop_assert!(window.size <= window.reserved.max(INITIAL_WINDOW));
                 prop_assert!(*backlog > 0 || window.credit > 0);
                 prop_assert!(window.receive(window.credit + 1).is_err());
-                prop_assert!(account.reserved() <= limit / 2 * 3 / 4);
+                let promised: usize = streams.iter().map(|(window, _)| window.size).sum();
+                prop_assert!(promised <= limit / 2 * 7 / 8 + 6 * INITIAL_WINDOW);
             }
             drop(streams);
             prop_assert_eq!(account.reserved(), 0);

@@ -21,7 +21,9 @@ use tokio_util::sync::CancellationToken;
 
 use self::dial::Dialer;
 use crate::connection::Connection;
-use crate::{ClientConfig, Connected, Destination, Ending, Local, Observer, Reason, Refusal};
+use crate::{
+    ClientConfig, Connected, Destination, Ending, Local, Observer, Permit, Reason, Refusal,
+};
 
 /// The gateway waits 3 s for a Service to get an endpoint before it hangs up.
 const PROBE_TIME: Duration = Duration::from_secs(4);
@@ -65,7 +67,18 @@ impl Client {
 
     /// Takes over an accepted socket. A refusal resets it.
     pub fn forward(&self, socket: TcpStream, to: &Destination, observer: Box<dyn Observer>) {
-        let mut connection = Connection::new(Local::Tcp(socket), observer);
+        self.forward_while(socket, to, observer, Box::new(()));
+    }
+
+    /// Likewise, and resets it once `permit` is withdrawn.
+    pub fn forward_while(
+        &self,
+        socket: TcpStream,
+        to: &Destination,
+        observer: Box<dyn Observer>,
+        permit: Box<dyn Permit>,
+    ) {
+        let mut connection = Connection::new(Local::Tcp(socket), observer, permit);
         let dialer = self.dialer();
         let header = match header(to, &dialer.config.domain) {
             Ok(header) => header,

@@ -3,6 +3,7 @@
 
 use std::io::{self, IoSlice, IoSliceMut};
 use std::pin::Pin;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
@@ -21,6 +22,9 @@ const WATCH_PERIOD: Duration = Duration::from_millis(500);
 /// The local end, which the copy and its watcher take turns with.
 struct Shared<'a, 'b>(&'a Mutex<&'b mut Connection>);
 
+/// The far end, and whether the kernel has all that we had for it, `close_notify` included.
+struct Remote<'a>(&'a mut Stream, &'a AtomicBool);
+
 pub async fn run(local: &mut Connection, mut remote: Stream) -> Ending {
     // These fail only on a dead socket, which the first read reports.
     let _ = SockRef::from(remote.get_ref().0).set_tcp_keepalive(&KEEPALIVE);
@@ -28,32 +32,71 @@ pub async fn run(local: &mut Connection, mut remote: Stream) -> Ending {
     local.settle();
     local.observer.opened();
 
-    let local = Mutex::new(local);
-    // Asked for a Service that does not exist, the gateway neither reads nor closes. So a caller
-    // that has given up must be noticed even while neither direction reads from it.
-    let watch = async {
-        loop {
-            tokio::time::sleep(WATCH_PERIOD).await;
-            let mut local = local.lock();
-            if local.observer.is_withdrawn() {
-                return Ending::Withdrawn;
-            }
-            if local.take_failure().is_some() {
-                return Ending::Reset;
-            }
-        }
+    let (local, has_sent_all) = (Mutex::new(local), AtomicBool::new(false));
+    let (mut shared, mut far) = (Shared(&local), Remote(&mut remote, &has_sent_all));
+    let ending = tokio::select! {
+        ending = watch(&local, &has_sent_all) => ending,
+        copied = copy_bidirectional_with_sizes(&mut shared, &mut far, BUFFER, BUFFER) => match copied {
+            Ok(_) => Ending::Closed,
+            Err(error) => return dial::alert(&error).map_or(Ending::Reset, Ending::Refused),
+        },
     };
-    let mut shared = Shared(&local);
-    let copied = tokio::select! {
-        ending = watch => return ending,
-        copied = copy_bidirectional_with_sizes(&mut shared, &mut remote, BUFFER, BUFFER) => copied,
-    };
-    match copied {
-        Ok(_) => {
-            let _ = SockRef::from(remote.get_ref().0).set_linger(None);
-            Ending::Closed
+    if ending != Ending::Withdrawn && has_sent_all.load(Relaxed) {
+        // The kernel then goes on sending what the far reader has not taken yet.
+        let _ = SockRef::from(remote.get_ref().0).set_linger(None);
+    }
+    ending
+}
+
+/// Asked for a Service that does not exist, the gateway neither reads nor closes. So a caller that
+/// has given up must be noticed even while neither direction reads from it.
+///
+/// A minute after a program has closed its socket, its kernel answers our keepalives with a reset.
+/// A slow reader must still get all that the program wrote.
+async fn watch(local: &Mutex<&mut Connection>, has_sent_all: &AtomicBool) -> Ending {
+    let mut is_gone = false;
+    loop {
+        tokio::time::sleep(WATCH_PERIOD).await;
+        let mut local = local.lock();
+        if local.is_withdrawn() {
+            return Ending::Withdrawn;
         }
-        Err(error) => dial::alert(&error).map_or(Ending::Reset, Ending::Refused),
+        match local.take_failure().map(|error| error.kind()) {
+            Some(io::ErrorKind::BrokenPipe) => is_gone = true,
+            Some(_) => return Ending::Reset,
+            None => {}
+        }
+        if is_gone && has_sent_all.load(Relaxed) {
+            return Ending::Reset;
+        }
+    }
+}
+
+impl AsyncRead for Remote<'_> {
+    fn poll_read(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        buffer: &mut ReadBuf<'_>,
+    ) -> Poll<io::Result<()>> {
+        Pin::new(&mut *self.0).poll_read(cx, buffer)
+    }
+}
+
+impl AsyncWrite for Remote<'_> {
+    fn poll_write(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        bytes: &[u8],
+    ) -> Poll<io::Result<usize>> {
+        Pin::new(&mut *self.0).poll_write(cx, bytes)
+    }
+
+    fn poll_flush(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        Pin::new(&mut *self.0).poll_flush(cx)
+    }
+
+    fn poll_shutdown(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        Pin::new(&mut *self.0).poll_shutdown(cx).map_ok(|()| self.1.store(true, Relaxed))
     }
 }
 

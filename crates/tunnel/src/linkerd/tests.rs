@@ -118,6 +118,38 @@ async fn a_caller_that_gives_up_on_a_hanging_gateway_frees_the_connection() {
     assert_eq!(ending.await, Ok(Ending::Reset));
 }
 
+/// A kernel sends that reset a minute after its program has closed the socket.
+#[tokio::test]
+async fn a_reset_behind_a_clean_close_costs_a_slow_reader_nothing() {
+    let gateway = Gateway::new(&[ALPN]).await;
+    let client = Client::start(gateway.config.clone());
+    // By the time that another caller's reset is noticed, this one's watcher has looked too.
+    let a_look = async || {
+        let (mut caller, mut far, ending) = gateway.call(&client).await;
+        caller.shutdown().await.unwrap();
+        assert_eq!(far.read(&mut [0]).await.unwrap(), 0);
+        caller.set_zero_linger().unwrap();
+        drop(caller);
+        ending.await.unwrap();
+    };
+    let (mut caller, mut far, ending) = gateway.call(&client).await;
+    // More than the far socket takes unread, and less than the relay's sockets do.
+    let data = vec![7; 1 << 20];
+    caller.write_all(&data).await.unwrap();
+    caller.shutdown().await.unwrap();
+    while crate::linux::unacknowledged(&caller) > 0 {
+        tokio::task::yield_now().await;
+    }
+    caller.set_zero_linger().unwrap();
+    drop(caller);
+    a_look().await;
+
+    let mut heard = Vec::new();
+    far.read_to_end(&mut heard).await.unwrap();
+    assert!(heard == data);
+    assert_eq!(ending.await, Ok(Ending::Reset));
+}
+
 #[tokio::test]
 async fn what_is_not_the_links_gateway_is_named() {
     assert_eq!(Gateway::new(&[]).await.fault().await, "ProtocolError");

@@ -1,7 +1,9 @@
 //! The exporter's side: accepts tunnels from granted peers, and asks a [`Handler`] about each stream.
 
+mod arrival;
 mod handshakes;
 mod peers;
+mod relay;
 
 use std::collections::BTreeMap;
 use std::net::SocketAddr;
@@ -9,32 +11,36 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures::future::BoxFuture;
-use handshakes::{Handshakes, Place};
+use handshakes::Handshakes;
 use parking_lot::Mutex;
 use peers::Peers;
-use tokio::io::AsyncWriteExt;
-use tokio::net::{TcpListener, TcpStream};
+use tokio::net::TcpListener;
 use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
 use crate::certs::{Credentials, TrustRoots};
-use crate::mux::{Acceptor, Admitted, Role};
-use crate::tls::{self, Pinned, Session};
-use crate::tunnel::{GIVE_UP, Setup, Tunnel};
-use crate::{Budget, Local, Observer, Reason, Refusal, Target, wire};
+use crate::driver::{Acceptor, Admitted};
+use crate::session::{TICK, draining};
+use crate::{Budget, Local, Observer, Permit, Reason, Refusal, Replica, Target};
 
 /// After a failed accept, which mostly means that descriptors have run out.
 const ACCEPT_PAUSE: Duration = Duration::from_millis(20);
 
 pub trait Handler: Send + Sync + 'static {
-    /// Decides on a stream, and connects it. The future runs on the tunnel's task, needs its own
+    /// Decides on a stream, and connects it. The future runs on the session's task, needs its own
     /// deadline, and is dropped if the opener gives up. A probe's socket is closed at once.
     fn open(
         self: Arc<Self>,
         peer: Arc<str>,
         target: Target,
     ) -> BoxFuture<'static, Result<Accepted, Refusal>>;
+
+    /// What keeps a stream allowed once it is open. It is asked for before [`Self::open`] decides,
+    /// so that it misses no change.
+    fn permit(&self, _peer: &Arc<str>, _target: &Target) -> Box<dyn Permit> {
+        Box::new(())
+    }
 
     /// Reports what was refused before it reached [`Self::open`]. `peer` is given only if it names a
     /// grant, so strangers cannot invent values for it.
@@ -53,6 +59,7 @@ pub struct Limits {
     pub handshake_time: Duration,
     /// In progress at once. One more displaces one from the address that has the most.
     pub handshakes: usize,
+    /// Counts sessions, waiting ones included. Each has one tunnel or two.
     pub tunnels_per_peer: usize,
     pub streams_per_peer: usize,
 }
@@ -64,16 +71,15 @@ struct Shared {
     handler: Arc<dyn Handler>,
     budget: Budget,
     limits: Limits,
-    /// Lets a client tell apart the processes behind one address.
-    replica: String,
+    replica: Replica,
     credentials: Mutex<Option<Credentials>>,
     peers: Mutex<Peers>,
     handshakes: Arc<Handshakes>,
     draining: CancellationToken,
-    tunnels: TaskTracker,
+    sessions: TaskTracker,
 }
 
-/// Admits the streams of one tunnel.
+/// Admits the streams of one session.
 struct Gate {
     server: Arc<Shared>,
     peer: Arc<str>,
@@ -90,23 +96,33 @@ impl Default for Limits {
             handshake_time: Duration::from_secs(5),
             handshakes: (files / 8).clamp(1, 512),
             tunnels_per_peer: 512,
-            streams_per_peer: (files / 2).min(50_000),
+            streams_per_peer: (files / 3 * 2).min(50_000),
         }
     }
 }
 
 impl Server {
+    /// [`Self::new_as`] for a process that has no siblings.
     pub fn new(handler: Arc<dyn Handler>, budget: &Budget, limits: Limits) -> Self {
+        Self::new_as(&Replica::default(), handler, budget, limits)
+    }
+
+    pub fn new_as(
+        replica: &Replica,
+        handler: Arc<dyn Handler>,
+        budget: &Budget,
+        limits: Limits,
+    ) -> Self {
         Self(Arc::new(Shared {
             handler,
             budget: budget.clone(),
             handshakes: Arc::new(Handshakes::new(limits.handshakes)),
             limits,
-            replica: format!("{:016x}", fastrand::u64(..)),
+            replica: replica.clone(),
             credentials: Mutex::default(),
             peers: Mutex::default(),
             draining: CancellationToken::new(),
-            tunnels: TaskTracker::new(),
+            sessions: TaskTracker::new(),
         }))
     }
 
@@ -115,19 +131,45 @@ impl Server {
         *self.0.credentials.lock() = Some(credentials);
     }
 
-    /// The peers that have a grant. One that is left out loses its connections at once. A tunnel
+    /// The peers that have a grant. One that is left out loses its connections at once. A session
     /// whose certificate the new roots do not vouch for keeps its streams, and gets no more.
     pub fn set_peers(&self, peers: BTreeMap<String, TrustRoots>) {
         self.0.peers.lock().replace(peers);
     }
 
-    /// Accepts tunnels until [`Self::drain`] is called.
+    /// Accepts tunnels until [`Self::drain`] is over: a draining gateway's sessions resume too.
     pub async fn serve(&self, listener: TcpListener) {
-        while let Some(accepted) = self.0.draining.run_until_cancelled(listener.accept()).await {
-            match accepted {
+        let end_orphans = async {
+            loop {
+                sleep(TICK).await;
+                self.0.peers.lock().end_orphans();
+            }
+        };
+        tokio::select! {
+            () = self.0.sessions.wait() => {}
+            () = self.accept(listener) => {}
+            () = end_orphans => {}
+        }
+    }
+
+    /// Sends peers elsewhere and waits for their streams to end; resets those left after `limit`.
+    pub async fn drain(&self, limit: Duration) {
+        self.0.draining.cancel();
+        self.0.peers.lock().sessions().for_each(|session| session.retire(draining()));
+        self.0.sessions.close();
+        if timeout(limit, self.0.sessions.wait()).await.is_err() {
+            let why = Refusal::new(Reason::Unreachable, "the gateway has stopped");
+            self.0.peers.lock().sessions().for_each(|session| session.abort(why.clone()));
+            self.0.sessions.wait().await;
+        }
+    }
+
+    async fn accept(&self, listener: TcpListener) {
+        loop {
+            match listener.accept().await {
                 Ok((socket, from)) => {
                     let place = self.0.handshakes.enter(from.ip());
-                    self.0.tunnels.spawn(self.0.clone().serve_one(socket, from, place));
+                    tokio::spawn(self.0.clone().serve_one(socket, from, place));
                     // A flood gets one accept per turn of everything else.
                     tokio::task::yield_now().await;
                 }
@@ -139,115 +181,23 @@ impl Server {
             }
         }
     }
-
-    /// Sends peers elsewhere and waits for their streams to end; resets those left after `limit`.
-    pub async fn drain(&self, limit: Duration) {
-        self.0.draining.cancel();
-        self.0.peers.lock().retire_all();
-        self.0.tunnels.close();
-        if timeout(limit, self.0.tunnels.wait()).await.is_err() {
-            self.set_peers(BTreeMap::new());
-            self.0.tunnels.wait().await;
-        }
-    }
-}
-
-impl Shared {
-    async fn serve_one(self: Arc<Self>, mut socket: TcpStream, from: SocketAddr, place: Place) {
-        let verifier = Arc::new(Pinned::new(self.peers.lock().roots()));
-        let refuse = |why: &Refusal| self.handler.refused(verifier.claimed_peer(), from, why);
-        let handshake = Box::pin(self.shake_hands(&mut socket, &verifier, &place, &refuse));
-        let session = tokio::select! {
-            session = handshake => session,
-            () = self.draining.cancelled() => None,
-        };
-        drop(place);
-        let (Some(session), Some(peer)) = (session, verifier.claimed()) else { return };
-        match self.admit(socket, from, peer, session) {
-            Ok(tunnel) => Box::pin(tunnel.run()).await,
-            Err(why) if why.reason == Reason::Draining => {}
-            Err(why) => refuse(&why),
-        }
-    }
-
-    async fn shake_hands(
-        &self,
-        socket: &mut TcpStream,
-        verifier: &Arc<Pinned>,
-        place: &Place,
-        refuse: &(impl Fn(&Refusal) + Sync),
-    ) -> Option<Session> {
-        let mut refused = false;
-        let handshake = async {
-            // A load balancer's health check connects and leaves; that is no refusal.
-            socket.peek(&mut [0]).await.ok().filter(|bytes| *bytes > 0)?;
-            place.has_spoken();
-            wire::configure(socket).ok()?;
-            let config = tls::server_config(self.credentials.lock().as_ref()?, verifier.clone());
-            let failure = match tls::accept(socket, config).await {
-                Ok(session) => return Some(session),
-                Err(failure) => failure,
-            };
-            refuse(&tls::explain_client_fault(&failure, verifier.claimed()));
-            refused = true;
-            // Closing with bytes unread would send a reset, which can overtake the alert.
-            socket.shutdown().await.ok()?;
-            let mut rest = tokio::io::AsyncReadExt::take(socket, 64 << 10);
-            let _ = tokio::io::copy(&mut rest, &mut tokio::io::sink()).await;
-            None
-        };
-        let why = tokio::select! {
-            session = handshake => return session,
-            () = sleep(self.limits.handshake_time) => {
-                Refusal::new(Reason::Silent, "the client did not finish its TLS handshake in time")
-            }
-            () = place.displaced() => {
-                Refusal::new(Reason::Overloaded, "too many TLS handshakes are in progress")
-            }
-        };
-        if !refused {
-            refuse(&why);
-        }
-        None
-    }
-
-    fn admit(
-        self: &Arc<Self>,
-        socket: TcpStream,
-        from: SocketAddr,
-        peer: &str,
-        session: Session,
-    ) -> Result<Tunnel, Refusal> {
-        let Session { keys, chain, expires } = session;
-        let mut peers = self.peers.lock();
-        if self.draining.is_cancelled() {
-            return Err(crate::tunnel::draining());
-        }
-        let entry = peers.admit(peer, &chain, self.limits.tunnels_per_peer)?;
-        let streams = Arc::downgrade(&entry.streams);
-        let gate = Gate { server: self.clone(), peer: peer.into(), from, streams };
-        let (role, account) = (Role::Server(Box::new(gate)), self.budget.account(peer));
-        let mut tunnel =
-            Tunnel::new(Setup { socket, keys, expires, role, account, give_up_after: GIVE_UP });
-        tunnel.greet(&self.replica);
-        entry.add(tunnel.handle(), chain);
-        Ok(tunnel)
-    }
 }
 
 impl Acceptor for Gate {
-    fn accept(&self, target: Result<Target, Refusal>) -> Result<Admitted, Refusal> {
+    fn accept(&self, target: Target) -> Result<Admitted, Refusal> {
         let (handler, limit) = (&self.server.handler, self.server.limits.streams_per_peer);
-        let admit = |target: Target| {
-            // A peer that is at its limit can still follow the catalog.
-            let spare = if target == Target::Catalog { 16 } else { 0 };
-            let has_room = self.streams.strong_count() <= limit.saturating_add(spare);
-            let ticket = self.streams.upgrade().filter(|_| has_room).ok_or_else(|| {
-                let message = format!("{} has its {limit} connections on this gateway", self.peer);
-                Refusal::new(Reason::Overloaded, message)
-            })?;
-            Ok(Admitted { dial: handler.clone().open(self.peer.clone(), target), ticket })
-        };
-        target.and_then(admit).inspect_err(|why| handler.refused(Some(&self.peer), self.from, why))
+        // A peer that is at its limit can still follow the catalog.
+        let spare = if target == Target::Catalog { 16 } else { 0 };
+        let has_room = self.streams.strong_count() <= limit.saturating_add(spare);
+        let ticket = self.streams.upgrade().filter(|_| has_room).ok_or_else(|| {
+            let message = format!("{} has its {limit} connections on this gateway", self.peer);
+            Refusal::new(Reason::Overloaded, message)
+        })?;
+        let permit = handler.permit(&self.peer, &target);
+        Ok(Admitted { dial: handler.clone().open(self.peer.clone(), target), permit, ticket })
+    }
+
+    fn report(&self, why: &Refusal) {
+        self.server.handler.refused(Some(&self.peer), self.from, why);
     }
 }

@@ -7,7 +7,7 @@ use crate::refusal::printable;
 use crate::{Reason, Refusal};
 
 const NOT_A_GATEWAY: &str =
-    "what answers there does not speak farside/1; check the link's gateway addresses";
+    "what answers there does not speak farside's protocol; check the link's gateway addresses";
 
 /// Why we could not shake hands with the gateway of `peer`.
 pub fn explain_server_fault(failure: &Failure, peer: &str) -> Refusal {

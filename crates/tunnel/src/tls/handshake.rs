@@ -1,164 +1,143 @@
-//! Runs rustls's handshake on a socket, and reads not a byte past its end.
+//! The handshake, and the hint in its first message that says which pod it is meant for.
 
 use std::io;
 use std::sync::Arc;
 use std::time::SystemTime;
 
-use rustls::client::UnbufferedClientConnection;
-use rustls::server::UnbufferedServerConnection;
-use rustls::unbuffered::{ConnectionState, EncodeError, UnbufferedStatus};
-use rustls::{ClientConfig, CommonState, Error, InvalidMessage, ServerConfig};
+use rustls::server::{Accepted, Acceptor};
+use rustls::{ClientConfig, Connection, Error, ServerConfig};
 use rustls_pki_types::{CertificateDer, ServerName};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
+use tokio_rustls::TlsConnector;
+use tokio_rustls::server::StartHandshake;
 
-use super::keys::Schedule;
-use super::{ALPN, Keys, RECORD_HEADER, next_expiry, record_len};
+use super::next_expiry;
+use crate::wire::Version;
 
-/// Several times a chain of large RSA certificates.
-const MAX_HANDSHAKE: usize = 64 << 10;
+/// Hints travel among the ALPN names, which a server that does not know them passes over.
+const DIRECT: &str = "farside-pod/";
+const RELAYED: &str = "farside-relay/";
+const MAX_ALPN: usize = 255;
 
 /// A finished handshake.
-pub struct Session {
-    pub keys: Keys,
+pub struct Secured {
+    pub socket: TcpStream,
+    pub tls: Connection,
+    pub version: Version,
     /// The other side's, verified.
     pub chain: Vec<CertificateDer<'static>>,
     pub expires: SystemTime,
 }
 
+/// A tunnel is for a session of this pod. It proves nothing: the handshake is made with that pod.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Hint {
+    pub pod: String,
+    /// Another pod is to pass the connection on, and not to hang up.
+    pub may_relay: bool,
+}
+
+/// The first message of a handshake that has not been answered.
+pub struct ClientHello {
+    /// All that was read, as it came.
+    pub bytes: Vec<u8>,
+    accepted: Accepted,
+}
+
 #[derive(Debug, thiserror::Error)]
 pub enum Failure {
     #[error(transparent)]
-    Io(#[from] io::Error),
+    Io(io::Error),
     #[error(transparent)]
     Tls(#[from] Error),
 }
 
 pub async fn connect(
-    socket: &mut TcpStream,
+    socket: TcpStream,
     config: Arc<ClientConfig>,
     name: ServerName<'static>,
-) -> Result<Session, Failure> {
-    let started = SystemTime::now();
-    let mut connection = UnbufferedClientConnection::new(config, name)?;
-    run(socket, |received, to_send| {
-        let (used, next) = step(connection.process_tls_records(received), to_send);
-        (used, next.map(|next| next.given(&connection)))
-    })
-    .await?;
-    let chain = chain_of(&connection)?;
-    let (secrets, schedule) = connection.dangerous_into_kernel_connection()?;
-    Session::new(Keys::new(secrets, Schedule::Client(schedule)), chain, started)
+    hint: Option<&Hint>,
+) -> Result<Secured, Failure> {
+    let (started, mut protocols) = (SystemTime::now(), config.alpn_protocols.clone());
+    protocols.extend(hint.map(Hint::encode).filter(|name| name.len() <= MAX_ALPN));
+    let stream = TlsConnector::from(config).with_alpn(protocols).connect(name, socket).await?;
+    let (socket, tls) = stream.into_inner();
+    Ok(Secured::new(socket, tls.into(), started).map_err(|(error, _)| error)?)
 }
 
-pub async fn accept(socket: &mut TcpStream, config: Arc<ServerConfig>) -> Result<Session, Failure> {
-    let started = SystemTime::now();
-    let mut connection = UnbufferedServerConnection::new(config)?;
-    run(socket, |received, to_send| {
-        let (used, next) = step(connection.process_tls_records(received), to_send);
-        (used, next.map(|next| next.given(&connection)))
-    })
-    .await?;
-    let chain = chain_of(&connection)?;
-    let (secrets, schedule) = connection.dangerous_into_kernel_connection()?;
-    Session::new(Keys::new(secrets, Schedule::Server(schedule)), chain, started)
-}
-
-impl Session {
-    fn new(
-        keys: Result<Keys, crate::Refusal>,
-        chain: Vec<CertificateDer<'static>>,
-        started: SystemTime,
-    ) -> Result<Self, Failure> {
-        let keys = keys.map_err(|refusal| Error::General(refusal.message))?;
-        Ok(Self { keys, expires: next_expiry(&chain, started), chain })
-    }
-}
-
-enum Next {
-    Step,
-    Read,
-    Done,
-}
-
-impl Next {
-    fn given(self, state: &CommonState) -> Self {
-        match self {
-            Self::Read if !state.is_handshaking() => Self::Done,
-            next => next,
-        }
-    }
-}
-
-/// `step` gets the bytes received and adds to those to send; it says how many it has used up.
-async fn run(
-    socket: &mut TcpStream,
-    mut step: impl FnMut(&mut [u8], &mut Vec<u8>) -> (usize, Result<Next, Error>),
-) -> Result<(), Failure> {
-    let (mut received, mut to_send, mut total) = (Vec::new(), Vec::new(), 0);
-    loop {
-        let (used, next) = step(&mut received, &mut to_send);
-        received.drain(..used.min(received.len()));
-        match next {
-            Ok(Next::Step) => {}
-            Ok(Next::Read) => {
-                socket.write_all(&std::mem::take(&mut to_send)).await?;
-                total += read_record(socket, &mut received).await?;
-                if total > MAX_HANDSHAKE {
-                    return Err(Error::from(InvalidMessage::HandshakePayloadTooLarge).into());
+impl ClientHello {
+    pub async fn read(socket: &mut TcpStream) -> Result<Self, Failure> {
+        let (mut acceptor, mut bytes) = (Acceptor::default(), Vec::new());
+        loop {
+            // No more than rustls takes in one call. It refuses a message that never ends.
+            let start = bytes.len();
+            if (&mut *socket).take(4 << 10).read_buf(&mut bytes).await? == 0 {
+                return Err(io::Error::from(io::ErrorKind::UnexpectedEof).into());
+            }
+            let mut fresh = &bytes[start..];
+            while !fresh.is_empty() {
+                acceptor.read_tls(&mut fresh)?;
+            }
+            match acceptor.accept() {
+                Ok(None) => {}
+                Ok(Some(accepted)) => return Ok(Self { bytes, accepted }),
+                Err((error, mut alert)) => {
+                    let mut record = Vec::new();
+                    alert.write_all(&mut record)?;
+                    socket.write_all(&record).await?;
+                    return Err(error.into());
                 }
             }
-            Ok(Next::Done) => return Ok(socket.write_all(&to_send).await?),
-            Err(error) => {
-                // One more step yields the alert that tells the other side why.
-                let _ = step(&mut received, &mut to_send);
-                let _ = socket.write_all(&to_send).await;
-                return Err(error.into());
+        }
+    }
+
+    pub fn hint(&self) -> Option<Hint> {
+        self.accepted.client_hello().alpn()?.find_map(Hint::decode)
+    }
+
+    /// A failure gives the socket back, with the alert sent.
+    pub async fn accept(
+        self,
+        socket: TcpStream,
+        config: Arc<ServerConfig>,
+    ) -> Result<Secured, (Failure, TcpStream)> {
+        let started = SystemTime::now();
+        let handshake = StartHandshake::from_parts(self.accepted, socket).into_stream(config);
+        let stream = handshake.into_fallible().await.map_err(|(e, socket)| (e.into(), socket))?;
+        let (socket, tls) = stream.into_inner();
+        Secured::new(socket, tls.into(), started).map_err(|(error, socket)| (error.into(), socket))
+    }
+}
+
+impl Secured {
+    fn new(socket: TcpStream, tls: Connection, at: SystemTime) -> Result<Self, (Error, TcpStream)> {
+        let is_chosen = |version: &Version| tls.alpn_protocol() == Some(version.alpn());
+        match (Version::NEWEST_FIRST.into_iter().find(is_chosen), tls.peer_certificates()) {
+            (Some(version), Some(chain)) => {
+                let (expires, chain) = (next_expiry(chain, at), chain.to_vec());
+                Ok(Self { socket, tls, version, chain, expires })
             }
+            (None, _) => Err((Error::NoApplicationProtocol, socket)),
+            (_, None) => Err((Error::NoCertificatesPresented, socket)),
         }
     }
 }
 
-fn step<Side>(
-    status: UnbufferedStatus<'_, '_, Side>,
-    to_send: &mut Vec<u8>,
-) -> (usize, Result<Next, Error>) {
-    let next = status.state.and_then(|state| match state {
-        ConnectionState::EncodeTlsData(mut data) => {
-            if let Err(EncodeError::InsufficientSize(size)) = data.encode(&mut []) {
-                let start = to_send.len();
-                to_send.resize(start + size.required_size, 0);
-                data.encode(&mut to_send[start..]).map_err(|_| Error::EncryptError)?;
-            }
-            Ok(Next::Step)
-        }
-        ConnectionState::TransmitTlsData(data) => {
-            data.done();
-            Ok(Next::Step)
-        }
-        ConnectionState::BlockedHandshake | ConnectionState::WriteTraffic(_) => Ok(Next::Read),
-        _ => Err(Error::HandshakeNotComplete),
-    });
-    (status.discard, next)
-}
-
-async fn read_record(socket: &mut TcpStream, received: &mut Vec<u8>) -> Result<usize, Failure> {
-    let mut header = [0; RECORD_HEADER];
-    socket.read_exact(&mut header).await?;
-    // Something that is not TLS would otherwise keep us waiting for a length that it never meant.
-    let is_tls = matches!(header, [20..=23, 3, ..]);
-    let len = record_len(&header).ok().flatten().filter(|_| is_tls);
-    let len = len.ok_or(Error::from(InvalidMessage::InvalidContentType))?;
-    let start = received.len();
-    received.extend(header);
-    received.resize(start + len, 0);
-    socket.read_exact(&mut received[start + RECORD_HEADER..]).await?;
-    Ok(len)
-}
-
-fn chain_of(state: &CommonState) -> Result<Vec<CertificateDer<'static>>, Error> {
-    if state.alpn_protocol() != Some(ALPN) {
-        return Err(Error::NoApplicationProtocol);
+impl Hint {
+    fn encode(&self) -> Vec<u8> {
+        [if self.may_relay { RELAYED } else { DIRECT }, &self.pod].concat().into_bytes()
     }
-    Ok(state.peer_certificates().ok_or(Error::NoCertificatesPresented)?.to_vec())
+
+    fn decode(name: &[u8]) -> Option<Self> {
+        let name = str::from_utf8(name).ok()?;
+        let pod = name.strip_prefix(DIRECT).or(name.strip_prefix(RELAYED))?;
+        Some(Self { pod: pod.to_owned(), may_relay: name.starts_with(RELAYED) })
+    }
+}
+
+impl From<io::Error> for Failure {
+    fn from(error: io::Error) -> Self {
+        error.downcast().map_or_else(Self::Io, Self::Tls)
+    }
 }

@@ -1,17 +1,14 @@
-//! Mutual TLS 1.3. rustls does the handshake and the key schedule, and then hands the traffic keys
-//! to [`Keys`], as it would to a kernel.
+//! Mutual TLS 1.3, all of it rustls's.
 
 mod explain;
 mod handshake;
-mod keys;
 mod pinned;
 
 use std::sync::{Arc, LazyLock};
 use std::time::{Duration, SystemTime};
 
-pub(crate) use explain::{explain_client_fault, explain_server_fault, reason_of};
-pub(crate) use handshake::{Failure, Session, accept, connect};
-pub(crate) use keys::{Keys, MAX_PLAINTEXT, MAX_RECORD, RECORD_HEADER, RECORD_TRAILER, record_len};
+pub(crate) use explain::{explain_alert, explain_client_fault, explain_server_fault, reason_of};
+pub(crate) use handshake::{ClientHello, Failure, Hint, Secured, connect};
 pub(crate) use pinned::{Pinned, verify_client, verify_server};
 use rustls::client::Resumption;
 use rustls::crypto::{CryptoProvider, aws_lc_rs};
@@ -22,11 +19,9 @@ use rustls::{ClientConfig, ServerConfig};
 use rustls_pki_types::CertificateDer;
 
 use crate::certs::{Credentials, Summary, TrustRoots};
+use crate::wire::Version;
 
-/// The protocol's version.
-const ALPN: &[u8] = b"farside/1";
-
-/// The one suite that every TLS 1.3 implementation has, and the only one that [`Keys`] knows.
+/// The one suite that every TLS 1.3 implementation has, and the only one that version 1 peers offer.
 static PROVIDER: LazyLock<Arc<CryptoProvider>> = LazyLock::new(|| {
     let cipher_suites = vec![aws_lc_rs::cipher_suite::TLS13_AES_128_GCM_SHA256];
     Arc::new(CryptoProvider { cipher_suites, ..aws_lc_rs::default_provider() })
@@ -34,13 +29,16 @@ static PROVIDER: LazyLock<Arc<CryptoProvider>> = LazyLock::new(|| {
 
 /// For dialling another kind of gateway with our leaf: TLS 1.3, any of its suites, no resumption.
 pub fn client_tls(credentials: &Credentials, roots: &TrustRoots, alpn: &[u8]) -> Arc<ClientConfig> {
-    Arc::new(client_with(Arc::new(aws_lc_rs::default_provider()), credentials, roots, alpn))
+    Arc::new(client_with(
+        Arc::new(aws_lc_rs::default_provider()),
+        credentials,
+        roots,
+        vec![alpn.to_vec()],
+    ))
 }
 
 pub(crate) fn client_config(credentials: &Credentials, roots: &TrustRoots) -> Arc<ClientConfig> {
-    let mut config = client_with(PROVIDER.clone(), credentials, roots, ALPN);
-    config.enable_secret_extraction = true;
-    Arc::new(config)
+    Arc::new(client_with(PROVIDER.clone(), credentials, roots, versions()))
 }
 
 pub(crate) fn server_config(credentials: &Credentials, peers: Arc<Pinned>) -> Arc<ServerConfig> {
@@ -49,26 +47,29 @@ pub(crate) fn server_config(credentials: &Credentials, peers: Arc<Pinned>) -> Ar
         .expect("the provider has a TLS 1.3 suite")
         .with_client_cert_verifier(peers)
         .with_cert_resolver(Arc::new(SingleCertAndKey::from(credentials.certified_key())));
-    config.alpn_protocols = vec![ALPN.to_vec()];
+    config.alpn_protocols = versions();
     // A resumed session would skip the check of the client's certificate.
     config.session_storage = Arc::new(NoServerSessionStorage {});
     config.send_tls13_tickets = 0;
-    config.enable_secret_extraction = true;
     Arc::new(config)
+}
+
+fn versions() -> Vec<Vec<u8>> {
+    Version::NEWEST_FIRST.map(|version| version.alpn().to_vec()).into()
 }
 
 fn client_with(
     provider: Arc<CryptoProvider>,
     credentials: &Credentials,
     roots: &TrustRoots,
-    alpn: &[u8],
+    protocols: Vec<Vec<u8>>,
 ) -> ClientConfig {
     let mut config = ClientConfig::builder_with_provider(provider)
         .with_protocol_versions(&[&TLS13])
         .expect("the provider has a TLS 1.3 suite")
         .with_root_certificates(roots.store())
         .with_client_cert_resolver(Arc::new(SingleCertAndKey::from(credentials.certified_key())));
-    config.alpn_protocols = vec![alpn.to_vec()];
+    config.alpn_protocols = protocols;
     config.resumption = Resumption::disabled();
     config
 }

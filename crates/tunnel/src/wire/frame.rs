@@ -1,12 +1,18 @@
-//! The frame format: kind (1 byte), reserved (1), payload length (2), stream (4), payload.
+//! The frame format: kind (1 byte), flags (1), payload length (2), stream (4), payload.
 
-use std::collections::VecDeque;
-
+use super::Version;
 use crate::Refusal;
-use crate::tls::MAX_PLAINTEXT;
 
 pub const HEADER: usize = 8;
-pub const MAX_PAYLOAD: usize = MAX_PLAINTEXT - HEADER;
+/// The plaintext of one TLS record. A version 1 peer reads no frame that spans two.
+pub const RECORD: usize = 16 << 10;
+/// Of the frames that we send.
+pub const MAX_PAYLOAD: usize = RECORD - HEADER;
+/// Of those that a peer may send.
+pub const MAX_FRAME: usize = HEADER + u16::MAX as usize;
+
+/// The frame is acknowledged, and sent again after a resumption if it did not arrive.
+const COUNTED: u8 = 1;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Kind {
@@ -22,102 +28,89 @@ pub enum Kind {
     Reset,
     Credit,
     Return,
+    Ack,
+    Sync,
+    Close,
+    Siblings,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Frame<'a> {
-    pub kind: Kind,
+    /// `None` if this version does not know it.
+    pub kind: Option<Kind>,
+    pub is_counted: bool,
     pub stream: u32,
     pub payload: &'a [u8],
 }
 
-/// The payload of HELLO and of ACCEPT.
-#[derive(prost::Message)]
-pub struct Greeting {
-    /// Who answers: a gateway process in HELLO, a pod in ACCEPT.
-    #[prost(string, tag = "1")]
-    pub name: String,
+/// Takes whole frames off the front of `rest`.
+pub struct Frames<'a> {
+    pub version: Version,
+    pub rest: &'a [u8],
 }
 
-/// The frames of one record, without those of unknown kinds.
-pub struct Frames<'a>(pub &'a [u8]);
-
-/// Frames that wait for room in the socket.
-#[derive(Default)]
-pub struct Queue(VecDeque<u8>);
-
 impl Kind {
-    const ALL: [Self; 12] = {
+    const ALL: [Self; 16] = {
         use Kind::*;
-        [Hello, Ping, Pong, GoAway, Open, Accept, Refuse, Data, End, Reset, Credit, Return]
+        [
+            Hello, Ping, Pong, GoAway, Open, Accept, Refuse, Data, End, Reset, Credit, Return, Ack,
+            Sync, Close, Siblings,
+        ]
     };
 
-    pub fn header(self, stream: u32, length: usize) -> [u8; HEADER] {
+    pub fn header(self, version: Version, stream: u32, length: usize) -> [u8; HEADER] {
         debug_assert!(length <= MAX_PAYLOAD);
+        let is_for_one_tunnel =
+            matches!(self, Self::Hello | Self::Ping | Self::Pong | Self::Ack | Self::Close);
+        let flags = if version == Version::One || is_for_one_tunnel { 0 } else { COUNTED };
         let ([l0, l1], [s0, s1, s2, s3]) = ((length as u16).to_be_bytes(), stream.to_be_bytes());
-        [self as u8, 0, l0, l1, s0, s1, s2, s3]
+        [self as u8, flags, l0, l1, s0, s1, s2, s3]
+    }
+
+    pub fn write(self, version: Version, stream: u32, payload: &[u8], to: &mut Vec<u8>) {
+        to.extend(self.header(version, stream, payload.len()));
+        to.extend(payload);
+    }
+
+    fn of(number: u8, version: Version) -> Option<Self> {
+        let known = if version == Version::One { Self::Return } else { Self::Siblings };
+        Self::ALL[..known as usize].get(usize::from(number).wrapping_sub(1)).copied()
     }
 }
 
 impl Frame<'_> {
+    pub fn len(&self) -> usize {
+        HEADER + self.payload.len()
+    }
+
     /// The count in a CREDIT or RETURN.
     pub fn amount(&self) -> Result<usize, Refusal> {
-        let bytes = self.payload.first_chunk().ok_or_else(|| Refusal::protocol("a short frame"))?;
-        Ok(u32::from_be_bytes(*bytes) as usize)
+        Ok(u32::from_be_bytes(self.first()?) as usize)
+    }
+
+    /// The count in an ACK.
+    pub fn position(&self) -> Result<u64, Refusal> {
+        Ok(u64::from_be_bytes(self.first()?))
+    }
+
+    fn first<const N: usize>(&self) -> Result<[u8; N], Refusal> {
+        self.payload.first_chunk().copied().ok_or_else(|| Refusal::protocol("a short frame"))
     }
 }
 
 impl<'a> Iterator for Frames<'a> {
-    type Item = Result<Frame<'a>, Refusal>;
+    type Item = Frame<'a>;
 
     fn next(&mut self) -> Option<Self::Item> {
-        while !self.0.is_empty() {
-            let Some((kind, stream, payload, rest)) = split(std::mem::take(&mut self.0)) else {
-                return Some(Err(Refusal::protocol("a frame runs past the end of its record")));
-            };
-            self.0 = rest;
-            if let Some(&kind) = Kind::ALL.get(usize::from(kind).wrapping_sub(1)) {
-                return Some(Ok(Frame { kind, stream, payload }));
-            }
-        }
-        None
-    }
-}
-
-fn split(bytes: &[u8]) -> Option<(u8, u32, &[u8], &[u8])> {
-    let (&[kind, _, l0, l1, stream @ ..], rest) = bytes.split_first_chunk::<HEADER>()?;
-    let (payload, rest) = rest.split_at_checked(u16::from_be_bytes([l0, l1]).into())?;
-    Some((kind, u32::from_be_bytes(stream), payload, rest))
-}
-
-impl Queue {
-    pub fn push(&mut self, kind: Kind, stream: u32, payload: &[u8]) {
-        self.0.extend(&kind.header(stream, payload.len()));
-        self.0.extend(payload);
-    }
-
-    pub fn push_amount(&mut self, kind: Kind, stream: u32, amount: usize) {
-        self.push(kind, stream, &(amount as u32).to_be_bytes());
-    }
-
-    pub fn len(&self) -> usize {
-        self.0.len()
-    }
-
-    pub fn is_empty(&self) -> bool {
-        self.0.is_empty()
-    }
-
-    /// The size of the first frame, header included.
-    pub fn first_len(&self) -> Option<usize> {
-        Some(HEADER + usize::from(u16::from_be_bytes([*self.0.get(2)?, *self.0.get(3)?])))
-    }
-
-    /// Moves the first frame into `slot`, which is of its size.
-    pub fn pop_into(&mut self, slot: &mut [u8]) {
-        let _ = std::io::Read::read_exact(&mut self.0, slot);
-        if self.0.is_empty() {
-            self.0.shrink_to(MAX_PLAINTEXT);
-        }
+        let (&[kind, flags, l0, l1, stream @ ..], rest) =
+            self.rest.split_first_chunk::<HEADER>()?;
+        let payload;
+        (payload, self.rest) = rest.split_at_checked(u16::from_be_bytes([l0, l1]).into())?;
+        Some(Frame {
+            kind: Kind::of(kind, self.version),
+            is_counted: self.version != Version::One && flags & COUNTED != 0,
+            stream: u32::from_be_bytes(stream),
+            payload,
+        })
     }
 }

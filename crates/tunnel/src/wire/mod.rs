@@ -1,21 +1,28 @@
-//! Frames in TLS records, on the tunnel's socket.
-//!
-//! A frame never spans records. So a stream's bytes are read from their socket straight into a
-//! record, sealed there, opened in place at the other end and written on from there: no copies.
+//! The frames of both versions of the protocol. `docs/protocol.md` gives their meaning.
 
-mod buffer;
 mod frame;
-mod inbox;
-mod outbox;
-mod socket;
-#[cfg(test)]
-mod tests;
+mod messages;
 
-pub(crate) use frame::{Frame, Frames, Greeting, Kind, MAX_PAYLOAD, Queue};
-pub(crate) use inbox::Inbox;
-pub(crate) use outbox::Outbox;
-pub(crate) use socket::configure;
+pub(crate) use frame::{Frame, Frames, HEADER, Kind, MAX_FRAME, MAX_PAYLOAD, RECORD};
+pub(crate) use messages::{Greeting, SiblingList};
 
 /// The most that one read or write of a tunnel's socket moves. Smaller costs bulk throughput;
 /// larger falls out of the processor's cache and keeps other streams waiting.
 pub(crate) const BATCH: usize = 256 << 10;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Version {
+    One = 1,
+    Two,
+}
+
+impl Version {
+    pub const NEWEST_FIRST: [Self; 2] = [Self::Two, Self::One];
+
+    pub fn alpn(self) -> &'static [u8] {
+        match self {
+            Self::One => b"farside/1",
+            Self::Two => b"farside/2",
+        }
+    }
+}

@@ -52,7 +52,7 @@ impl Balancer {
         self.is_up.send_replace(true);
     }
 
-    /// Ends every connection through it, as a killed gateway does.
+    /// Ends every connection through it, as a firewall that is restarted does.
     pub fn break_flows(&self) {
         self.flows.lock().abort_all();
     }

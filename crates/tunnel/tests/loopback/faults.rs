@@ -3,7 +3,7 @@
 use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
 
-use farside_tunnel::{CatalogStream, Client, Ending, Reason, Refusal};
+use farside_tunnel::{CatalogStream, Client, Ending, Reason, Refusal, Replica};
 use futures::FutureExt;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpSocket;
@@ -34,13 +34,15 @@ async fn established_connections_outlast_a_partition_that_refuses_new_ones() {
     let (_, unanswered) = dial(&rig.client, "web", b"").await;
     app.write_all(b"during").await.unwrap();
 
+    // Between these two bounds, it depends on whether the balancer's kernel has confirmed the
+    // pings yet, which a test's clock can't steer. The simulation covers both cases.
     skip(SECOND).await;
     assert!(!unanswered.has_ended());
-    skip(SECOND * 5 / 2).await;
+    skip(10 * SECOND).await;
     assert!(unanswered.has_ended() && dial(&rig.client, "web", b"").await.1.has_ended());
     assert_eq!(rig.refusal("web").await.reason, Reason::Silent);
 
-    skip(50 * SECOND).await;
+    skip(230 * SECOND).await;
     path.heal();
     expect(&mut pod, b"during").await;
     assert_alive(&mut app, &mut pod).await;
@@ -49,15 +51,21 @@ async fn established_connections_outlast_a_partition_that_refuses_new_ones() {
 }
 
 #[tokio::test]
-async fn a_minute_of_silence_resets_both_ends() {
-    let (rig, path) = behind_a_balancer().await;
-    let (mut app, mut pod) = rig.connect().await;
-    assert_alive(&mut app, &mut pod).await;
-    path.cut();
-    skip(61 * SECOND).await;
-    assert!(rig.exporter.record(0).has_ended());
-    assert_reset(&mut app).await;
-    assert_reset(&mut pod).await;
+async fn a_silence_resets_both_ends_after_the_shorter_wait_or_a_minute_without_resumption() {
+    for (resume, wait) in [(20, 20), (1000, 300), (0, 60)] {
+        let (mut rig, path) = behind_a_balancer().await;
+        let config = config(&rig.east, &rig.west, &[path.address]);
+        rig.client = Client::start_as(&Replica::new("e", resume * SECOND), config, &rig.budget);
+        let (mut app, mut pod) = rig.connect().await;
+        assert_alive(&mut app, &mut pod).await;
+        path.cut();
+        skip((wait - 5) * SECOND).await;
+        assert!(!rig.exporter.record(0).has_ended());
+        skip(6 * SECOND).await;
+        assert!(rig.exporter.record(0).has_ended());
+        assert_reset(&mut app).await;
+        assert_reset(&mut pod).await;
+    }
 }
 
 #[tokio::test]
@@ -67,7 +75,7 @@ async fn a_pause_of_our_own_is_not_taken_for_the_peers_silence() {
     assert_alive(&mut app, &mut pod).await;
     path.cut();
     tokio::time::pause();
-    tokio::time::advance(70 * SECOND).await;
+    tokio::time::advance(400 * SECOND).await;
     tokio::time::resume();
     skip(SECOND / 10).await;
     path.heal();
@@ -76,7 +84,9 @@ async fn a_pause_of_our_own_is_not_taken_for_the_peers_silence() {
 
 #[tokio::test]
 async fn a_lost_open_is_tried_again_unless_a_pod_may_have_seen_its_bytes() {
-    let (rig, path) = behind_a_balancer().await;
+    let (mut rig, path) = behind_a_balancer().await;
+    let config = config(&rig.east, &rig.west, &[path.address]);
+    rig.client = Client::start_as(&Replica::new("e", Duration::ZERO), config, &rig.budget);
     until(|| rig.client.status().is_ok()).await;
     path.cut();
     let (mut mute, _) = dial(&rig.client, "web", b"").await;

@@ -36,6 +36,7 @@ pub struct Exporter {
     pub address: SocketAddr,
     pub budget: Budget,
     pub policy: Arc<Policy>,
+    pub replica: Replica,
 }
 
 /// Exports every Service but `hidden`; `guarded` needs a caller.
@@ -57,6 +58,11 @@ pub struct Record {
 
 struct Recorder(Arc<Record>);
 
+thread_local! {
+    /// For the stream whose permit has been made, and which is opened next.
+    static NEXT_RECORD: std::cell::RefCell<Arc<Record>> = Default::default();
+}
+
 impl Cluster {
     pub fn new(name: &str) -> Self {
         let issuer = Issuer::generate(name).unwrap();
@@ -75,14 +81,18 @@ impl Rig {
 
     pub async fn with(limits: Limits, budget: usize) -> Self {
         let (east, west, pod) = (Cluster::new("east"), Cluster::new("west"), listen());
-        let exporter = Exporter::start(&west, &east, &pod, limits, budget);
+        let exporter = Exporter::start(Replica::default(), [&west, &east], &pod, limits, budget);
         let budget = Budget::new(budget);
         let client = Client::start(config(&east, &west, &[exporter.address]), &budget);
         Self { east, west, pod, exporter, budget, client }
     }
 
     pub fn another_exporter(&self) -> Exporter {
-        Exporter::start(&self.west, &self.east, &self.pod, Limits::default(), 128 << 20)
+        self.exporter_as(Replica::default())
+    }
+
+    pub fn exporter_as(&self, replica: Replica) -> Exporter {
+        Exporter::start(replica, [&self.west, &self.east], &self.pod, Limits::default(), 128 << 20)
     }
 
     pub fn config(&self) -> ClientConfig {
@@ -149,8 +159,8 @@ pub async fn dial_with(
     let route = listen();
     let mut app = TcpStream::connect(route.local_addr().unwrap()).await.unwrap();
     app.write_all(early).await.unwrap();
-    let observer = Box::new(Recorder(record.clone()));
-    client.forward(route.accept().await.unwrap().0, &service(name), observer);
+    let [observer, permit] = [(); 2].map(|()| Box::new(Recorder(record.clone())));
+    client.forward_while(route.accept().await.unwrap().0, &service(name), observer, permit);
     (app, record)
 }
 
@@ -162,8 +172,8 @@ pub fn listen() -> TcpListener {
 
 impl Exporter {
     fn start(
-        west: &Cluster,
-        east: &Cluster,
+        replica: Replica,
+        [west, east]: [&Cluster; 2],
         pod: &TcpListener,
         limits: Limits,
         budget: usize,
@@ -172,12 +182,12 @@ impl Exporter {
         let policy = Arc::new(Policy { pod, opened: Mutex::default(), refusals: Mutex::default() });
         let (budget, listener) = (Budget::new(budget), listen());
         let (server, address) =
-            (Server::new(policy.clone(), &budget, limits), listener.local_addr());
+            (Server::new_as(&replica, policy.clone(), &budget, limits), listener.local_addr());
         server.set_credentials(west.leaf.clone());
         server.set_peers(grants(&[("east", east.roots())]));
         let serving = server.clone();
         tokio::spawn(async move { serving.serve(listener).await });
-        Self { server, address: address.unwrap(), budget, policy }
+        Self { server, address: address.unwrap(), budget, policy, replica }
     }
 
     pub fn opens(&self) -> usize {
@@ -200,6 +210,7 @@ impl Handler for Policy {
         peer: Arc<str>,
         target: Target,
     ) -> BoxFuture<'static, Result<Accepted, Refusal>> {
+        let record = NEXT_RECORD.take();
         Box::pin(async move {
             let local = match &target {
                 Target::Connect(to) | Target::Probe(to) => {
@@ -221,10 +232,13 @@ impl Handler for Policy {
                     Local::Pipe(theirs)
                 }
             };
-            let record = Arc::<Record>::default();
             self.opened.lock().push((target, record.clone()));
             Ok(Accepted { local, observer: Box::new(Recorder(record)), detail: "web-0".into() })
         })
+    }
+
+    fn permit(&self, _: &Arc<str>, _: &Target) -> Box<dyn Permit> {
+        Box::new(Recorder(NEXT_RECORD.with_borrow(Arc::clone)))
     }
 
     fn refused(&self, peer: Option<&str>, _: SocketAddr, refusal: &Refusal) {
@@ -253,16 +267,18 @@ impl Observer for Recorder {
         self.0.received.fetch_add(bytes, SeqCst);
     }
 
+    fn ended(&mut self, ending: &Ending) {
+        self.0.endings.lock().push(ending.clone());
+    }
+}
+
+impl Permit for Recorder {
     fn is_withdrawn(&mut self) -> bool {
         self.0.withdrawn.load(SeqCst)
     }
 
     fn find_caller(&mut self) -> Option<BoxFuture<'static, Option<Caller>>> {
         Some(Box::pin(std::future::ready(self.0.caller.lock().clone())))
-    }
-
-    fn ended(&mut self, ending: &Ending) {
-        self.0.endings.lock().push(ending.clone());
     }
 }
 

@@ -1,81 +1,13 @@
-//! Version 1 on the wire, spoken byte by byte through an unmodified rustls.
+//! Version 1 on the wire.
 
 use std::sync::Arc;
 
-use farside_tunnel::certs::dns_name;
-use farside_tunnel::{Ending, Limits, Reason, client_tls};
+use farside_tunnel::{Ending, Limits, Reason};
 use rustls::ClientConfig;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
-use tokio::net::TcpStream;
-use tokio_rustls::TlsConnector;
-use tokio_rustls::client::TlsStream;
 
+use crate::peer::*;
 use crate::rig::*;
-
-const HELLO: u8 = 1;
-const PING: u8 = 2;
-const PONG: u8 = 3;
-const GOAWAY: u8 = 4;
-const OPEN: u8 = 5;
-const ACCEPT: u8 = 6;
-const REFUSE: u8 = 7;
-const DATA: u8 = 8;
-const END: u8 = 9;
-const RESET: u8 = 10;
-const CREDIT: u8 = 11;
-const RETURN: u8 = 12;
-const WEB: &[u8] = b"\x08\x01\x12\x04shop\x1a\x03web\x28\x50";
-
-struct Peer(TlsStream<TcpStream>);
-
-fn tls(rig: &Rig) -> Arc<ClientConfig> {
-    client_tls(&rig.east.leaf, &rig.west.roots(), b"farside/1")
-}
-
-fn frame(kind: u8, stream: u32, payload: &[u8]) -> Vec<u8> {
-    [&[kind, 0], &(payload.len() as u16).to_be_bytes(), &stream.to_be_bytes()[..], payload].concat()
-}
-
-impl Peer {
-    async fn connect(rig: &Rig, tls: Arc<ClientConfig>) -> std::io::Result<Self> {
-        let socket = TcpStream::connect(rig.exporter.address).await?;
-        socket.set_nodelay(true)?;
-        let name = dns_name("west").try_into().unwrap();
-        let mut peer = Self(TlsConnector::from(tls).connect(name, socket).await?);
-        assert_eq!(peer.next().await?.0, HELLO);
-        Ok(peer)
-    }
-
-    /// With stream 1 open to the pod, whose end of it is returned too.
-    async fn with_a_stream(rig: &Rig) -> (Self, TcpStream) {
-        let mut peer = Self::connect(rig, tls(rig)).await.unwrap();
-        peer.send(OPEN, 1, WEB).await;
-        peer.expect(ACCEPT, 1, b"").await;
-        (peer, rig.accept().await)
-    }
-
-    async fn send(&mut self, kind: u8, stream: u32, payload: &[u8]) {
-        self.0.write_all(&frame(kind, stream, payload)).await.unwrap();
-        self.0.flush().await.unwrap();
-    }
-
-    /// The next frame that is not a ping.
-    async fn next(&mut self) -> std::io::Result<(u8, u32, Vec<u8>)> {
-        loop {
-            let (kind, _) = (soon(self.0.read_u8()).await?, self.0.read_u8().await?);
-            let mut payload = vec![0; self.0.read_u16().await?.into()];
-            let stream = self.0.read_u32().await?;
-            self.0.read_exact(&mut payload).await?;
-            if kind != PING {
-                return Ok((kind, stream, payload));
-            }
-        }
-    }
-
-    async fn expect(&mut self, kind: u8, stream: u32, payload: &[u8]) {
-        assert_eq!(self.next().await.unwrap(), (kind, stream, payload.to_vec()));
-    }
-}
 
 #[tokio::test]
 async fn a_whole_conversation_with_unknown_frames_and_key_updates_in_it() {
@@ -135,7 +67,6 @@ async fn a_peer_that_breaks_the_rules_loses_only_its_tunnel() {
         frame(CREDIT, 1, &[255; 4]),
         frame(RETURN, 1, &65_537u32.to_be_bytes()),
         [frame(END, 1, b""), frame(DATA, 1, b"more")].concat(),
-        frame(DATA, 1, b"cut short")[..12].to_vec(),
         // Five whole records, and 64 KiB of credit.
         [frame(OPEN, 2, WEB), frame(0, 0, &[0; 16_376 - 8 - WEB.len()])]
             .into_iter()
@@ -156,14 +87,17 @@ async fn a_peer_that_breaks_the_rules_loses_only_its_tunnel() {
 
 #[tokio::test]
 async fn a_peer_that_asks_and_never_reads_is_cut_off() {
-    let rig = Rig::start().await;
+    let rig = Rig::with(Limits::default(), 1 << 20).await;
     let (mut app, mut bystander) = rig.connect().await;
-    let (mut peer, ping) =
-        (Peer::connect(&rig, tls(&rig)).await.unwrap(), frame(PING, 0, &[0; 16_376]));
-    let mut sent = 0;
-    while soon(peer.0.write_all(&ping)).await.is_ok() {
-        sent += ping.len();
-        assert!(sent < 128 << 20, "the server still takes pings");
+    let (mut peer, mut stream) = (Peer::connect(&rig, tls(&rig)).await.unwrap(), 0);
+    loop {
+        let unknown_targets =
+            (stream + 1..=stream + 1000).flat_map(|n| frame(OPEN, n, b"\x08\x63"));
+        if soon(peer.0.write_all(&unknown_targets.collect::<Vec<_>>())).await.is_err() {
+            break;
+        }
+        stream += 1000;
+        assert!(stream < 4_000_000, "the server still takes opens");
     }
     assert_alive(&mut app, &mut bystander).await;
 }
@@ -201,7 +135,7 @@ async fn a_client_needs_a_certificate_and_our_version_and_cannot_resume() {
     assert!(Peer::connect(&rig, Arc::new(anonymous)).await.is_err());
     rig.exporter.has_refused(None, Reason::NoCertificate).await;
 
-    for alpn_protocols in [vec![], vec![b"farside/2".to_vec()]] {
+    for alpn_protocols in [vec![], vec![b"farside/3".to_vec()]] {
         let mut other = (*tls(&rig)).clone();
         other.alpn_protocols = alpn_protocols;
         assert!(Peer::connect(&rig, Arc::new(other)).await.is_err());

@@ -7,8 +7,7 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
-use crate::tls::MAX_PLAINTEXT;
-use crate::wire::BATCH;
+use crate::wire::{BATCH, RECORD};
 
 const SLOW_WRITE: Duration = Duration::from_millis(8);
 
@@ -31,7 +30,7 @@ impl Pace {
     pub fn end(&mut self, now: Instant) -> Option<usize> {
         let took = now - self.began.take()?;
         let batch = if took > SLOW_WRITE {
-            (self.batch / 2).max(MAX_PLAINTEXT)
+            (self.batch / 2).max(RECORD)
         } else if took < SLOW_WRITE / 4 {
             (self.batch * 2).min(BATCH)
         } else {

@@ -1,4 +1,4 @@
-//! How the rest of the process reaches a tunnel's task.
+//! How the rest of the process reaches a session's task.
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
@@ -9,16 +9,29 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use tokio::sync::watch;
 
+use super::{Offer, Tunnel};
 use crate::Refusal;
-use crate::mux::Open;
+use crate::session::Health;
+use crate::wire::Greeting;
 
 #[derive(Default)]
 pub struct Handle {
     mailbox: Mutex<Mailbox>,
     retired: AtomicBool,
     streams: AtomicUsize,
+    status: Mutex<Status>,
+    /// The gateway pods that the peer last said its cluster has.
+    pub peers_siblings: Mutex<Vec<String>>,
     /// The latest sample.
     pub round_trip: watch::Sender<Duration>,
+}
+
+/// As of the task's last turn.
+#[derive(Clone, Copy, Default, PartialEq)]
+pub struct Status {
+    pub health: Health,
+    pub tunnels: usize,
+    pub is_over: bool,
 }
 
 /// What has happened since the task's last turn.
@@ -26,8 +39,16 @@ pub struct Handle {
 pub struct Mail {
     /// Streams whose sockets, or dials, have something to report.
     pub woken: Vec<u32>,
-    pub opens: Vec<Open>,
-    pub aborted: bool,
+    pub opens: Vec<Offer>,
+    pub arrivals: Vec<Arrival>,
+    pub aborted: Option<Refusal>,
+}
+
+/// A tunnel that the peer has made for this session.
+pub struct Arrival {
+    pub tunnel: Box<Tunnel>,
+    pub hello: Greeting,
+    pub is_relayed: bool,
 }
 
 #[derive(Default)]
@@ -45,8 +66,8 @@ struct StreamWaker {
 }
 
 impl Handle {
-    /// Gives the open back if the tunnel takes no more.
-    pub fn submit(&self, open: Open) -> Option<Open> {
+    /// Gives the open back if the session takes no more.
+    pub fn submit(&self, open: Offer) -> Option<Offer> {
         self.post(|mailbox| {
             if mailbox.why_retired.is_some() {
                 return Some(open);
@@ -57,7 +78,7 @@ impl Handle {
         })
     }
 
-    /// Lets the tunnel finish its streams and start no others.
+    /// Lets the session finish its streams and start no others.
     pub fn retire(&self, why: Refusal) {
         self.post(|mailbox| {
             mailbox.why_retired.get_or_insert(why);
@@ -65,9 +86,34 @@ impl Handle {
         });
     }
 
-    /// Ends the tunnel, and resets its streams.
-    pub fn abort(&self) {
-        self.post(|mailbox| mailbox.mail.aborted = true);
+    /// Ends the session, and resets its streams.
+    pub fn abort(&self, why: Refusal) {
+        self.post(|mailbox| mailbox.mail.aborted = Some(why));
+    }
+
+    pub fn deliver(&self, arrival: Arrival) {
+        self.post(|mailbox| mailbox.mail.arrivals.push(arrival));
+    }
+
+    /// Has the task take another turn.
+    pub fn nudge(&self) {
+        self.post(|_| {});
+    }
+
+    pub fn publish(&self, status: Status) {
+        *self.status.lock() = status;
+    }
+
+    pub fn health(&self) -> Health {
+        self.status.lock().health
+    }
+
+    pub fn tunnels(&self) -> usize {
+        self.status.lock().tunnels
+    }
+
+    pub fn is_over(&self) -> bool {
+        self.status.lock().is_over
     }
 
     pub fn is_retired(&self) -> bool {
@@ -98,7 +144,7 @@ impl Handle {
     pub fn sleep(&self, task: &Waker, streams: usize) -> bool {
         let mut mailbox = self.mailbox.lock();
         self.streams.store(streams + mailbox.mail.opens.len(), Relaxed);
-        // A tunnel is greeted on one task, and then run on another.
+        // A session is greeted on one task, and then run on another.
         if !mailbox.news && !mailbox.task.as_ref().is_some_and(|old| old.will_wake(task)) {
             mailbox.task = Some(task.clone());
         }
@@ -134,11 +180,11 @@ mod tests {
 
     #[test]
     fn mail_wakes_the_task_that_slept_last() {
-        let (tunnel, listener) = (Handle::default(), Arc::<Handle>::default());
+        let (session, listener) = (Handle::default(), Arc::<Handle>::default());
         for task in [1, 2] {
-            assert!(tunnel.sleep(&listener.stream_waker(task), 0));
+            assert!(session.sleep(&listener.stream_waker(task), 0));
         }
-        tunnel.abort();
+        session.retire(crate::session::draining());
         let mut mail = Mail::default();
         listener.collect(&mut mail);
         assert_eq!(mail.woken, [2]);

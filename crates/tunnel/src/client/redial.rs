@@ -1,0 +1,66 @@
+//! Makes a tunnel to the very pod that holds a session.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures::stream::{FuturesUnordered, StreamExt};
+use tokio::time::{Instant, sleep_until};
+
+use super::dial::{DIAL_TIME, secure};
+use super::pool::Pool;
+use crate::driver::{Found, Search, Tunnel};
+use crate::session::Urgency;
+use crate::tls::Hint;
+use crate::wire::Version;
+
+const FIRST_PAUSE: Duration = Duration::from_millis(5);
+/// A healed path is found this soon, whatever the kernel's own timers say.
+const LONGEST_PAUSE: Duration = Duration::from_secs(1);
+/// How long a dial that neither fails nor succeeds holds up the next, at least.
+const OVERLAP: Duration = Duration::from_millis(400);
+/// Dials that ask a load balancer for the pod itself, before a detour will do.
+const DIRECT_TRIES: usize = 6;
+/// Between the dials of a lane that works, and only looks for a shorter way.
+const LEISURELY: Duration = Duration::from_secs(5);
+
+/// Dials the link's addresses in turn, starting with the one that last worked.
+pub async fn find(pool: Arc<Pool>, search: Search) -> Found {
+    let Search { pod, need, address: last } = search;
+    let pause = |tries: usize| match need.urgency {
+        Urgency::Direct => LEISURELY,
+        _ => LONGEST_PAUSE.min(FIRST_PAUSE * (1 << (tries + need.failures as usize).min(8))),
+    };
+    let (mut dials, mut tries) = (FuturesUnordered::new(), 0);
+    let mut next = Instant::now() + pause(0);
+    loop {
+        tokio::select! {
+            () = sleep_until(next) => {
+                let may_relay = match need.urgency {
+                    Urgency::Now => true,
+                    Urgency::Soon => tries >= DIRECT_TRIES,
+                    Urgency::Direct => false,
+                };
+                dials.push(dial(&pool, Hint { pod: pod.clone(), may_relay }, last, tries));
+                tries += 1;
+                next = Instant::now() + pause(tries).max(OVERLAP);
+            }
+            Some(found) = dials.next() => match found {
+                Some(found) => return found,
+                None => next = next.min(Instant::now() + pause(tries)),
+            },
+        }
+    }
+}
+
+async fn dial(pool: &Pool, hint: Hint, last: std::net::SocketAddr, turn: usize) -> Option<Found> {
+    let (config, address) = {
+        let state = pool.state();
+        let others = state.addresses.iter().copied().filter(|other| *other != last);
+        (state.config.clone(), std::iter::once(last).chain(others).cycle().nth(turn)?)
+    };
+    let secured = secure(&config, address, Some(&hint), Instant::now() + DIAL_TIME).await;
+    let secured = secured.inspect_err(|why| tracing::debug!(pod = hint.pod, "{why}")).ok()?;
+    // An older replica takes no hint, and answers for itself.
+    let is_ours = secured.version == Version::Two;
+    is_ours.then(|| Found { tunnel: Tunnel::new(secured.socket, secured.tls), address })
+}

@@ -1,0 +1,102 @@
+//! Streams that the peer has opened, while their local ends are being connected.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::task::{Context, Poll, Waker};
+
+use futures::future::BoxFuture;
+
+use super::{Endpoint, Handle};
+use crate::connection::Connection;
+use crate::session::Session;
+use crate::{Accepted, Local, Permit, Reason, Refusal, Target};
+
+/// Decides on the streams that a peer opens.
+pub trait Acceptor: Send {
+    fn accept(&self, target: Target) -> Result<Admitted, Refusal>;
+
+    /// Something of the peer's was refused before a local end was dialled.
+    fn report(&self, why: &Refusal);
+}
+
+pub struct Admitted {
+    pub dial: BoxFuture<'static, Result<Accepted, Refusal>>,
+    pub permit: Box<dyn Permit>,
+    /// The peer's streams are counted by the clones of this.
+    pub ticket: Arc<()>,
+}
+
+pub struct Dials {
+    acceptor: Option<Box<dyn Acceptor>>,
+    handle: Arc<Handle>,
+    running: HashMap<u32, Dial>,
+}
+
+struct Dial {
+    admitted: Admitted,
+    waker: Waker,
+    is_probe: bool,
+}
+
+impl Dials {
+    pub fn new(acceptor: Option<Box<dyn Acceptor>>, handle: Arc<Handle>) -> Self {
+        Self { acceptor, handle, running: HashMap::new() }
+    }
+
+    pub fn start(
+        &mut self,
+        stream: u32,
+        target: Result<Target, Refusal>,
+        session: &mut Session<Endpoint>,
+    ) {
+        let is_probe = matches!(target, Ok(Target::Probe(_)));
+        let no_grant = || Refusal::new(Reason::NoGrant, "this session takes no streams from you");
+        match self.acceptor.as_ref().ok_or_else(no_grant).and_then(|a| a.accept(target?)) {
+            Ok(admitted) => {
+                let waker = self.handle.stream_waker(stream);
+                self.running.insert(stream, Dial { admitted, waker, is_probe });
+                self.poll(stream, session);
+            }
+            Err(why) => {
+                self.report(&why);
+                session.answer(stream, Err(why));
+            }
+        }
+    }
+
+    /// Says whether the stream was being dialled.
+    pub fn poll(&mut self, stream: u32, session: &mut Session<Endpoint>) -> bool {
+        let Some(dial) = self.running.get_mut(&stream) else { return false };
+        let outcome = dial.admitted.dial.as_mut().poll(&mut Context::from_waker(&dial.waker));
+        if let Poll::Ready(outcome) = outcome
+            && let Some(dial) = self.running.remove(&stream)
+        {
+            session.answer(stream, outcome.map(|accepted| dial.join(accepted)));
+            if self.running.is_empty() {
+                self.running.shrink_to(64);
+            }
+        }
+        true
+    }
+
+    pub fn cancel(&mut self, stream: u32) {
+        self.running.remove(&stream);
+    }
+
+    pub fn report(&self, why: &Refusal) {
+        self.acceptor.iter().for_each(|acceptor| acceptor.report(why));
+    }
+}
+
+impl Dial {
+    /// A probe's socket is closed at once, and only a probe is told which pod answered.
+    fn join(self, accepted: Accepted) -> (Endpoint, String) {
+        let Accepted { local, observer, detail } = accepted;
+        let (local, name) = match self.is_probe {
+            true => (Local::Pipe(tokio::io::duplex(1).0), detail),
+            false => (local, String::new()),
+        };
+        let connection = Connection::new(local, observer, self.admitted.permit);
+        (Endpoint::dialled(connection, self.waker, self.admitted.ticket), name)
+    }
+}
