@@ -18,7 +18,10 @@ tests:
       - {series: 'farside_gateway_route_ports{state="listening"}', values: 9+0x30}
       - {series: farside_routes, values: 9+0x30}
       - {series: farside_gateway_buffered_bytes, values: 1+0x30}
+      - {series: 'farside_gateway_peer_buffered_bytes{peer="west",kind="sockets"}', values: 1+0x30}
       - {series: farside_gateway_buffer_budget_bytes, values: 9+0x30}
+      - {series: 'farside_gateway_sessions{peer="west",state="live"}', values: 2+0x30}
+      - {series: 'farside_gateway_sessions{peer="west",state="waiting"}', values: 0+0x29 1}
     promql_expr_test:
       - {expr: ALERTS, eval_time: 30m, exp_samples: []}
   # Every rule can fire.
@@ -36,8 +39,11 @@ tests:
       - {series: 'farside_gateway_route_ports{state="failed"}', values: 1+0x30}
       - {series: farside_routes, values: 19000+0x30}
       - {series: farside_gateway_buffered_bytes, values: 9+0x30}
+      - {series: 'farside_gateway_peer_buffered_bytes{peer="west",kind="sockets"}', values: 3+0x30}
+      - {series: 'farside_gateway_peer_buffered_bytes{peer="west",kind="unread"}', values: 2+0x30}
+      - {series: 'farside_gateway_sessions{peer="west",state="waiting"}', values: 1+0x30}
       - {series: farside_gateway_buffer_budget_bytes, values: 9+0x30}
     promql_expr_test:
       - expr: count(count by (alertname) (ALERTS{alertstate="firing"}))
         eval_time: 30m
-        exp_samples: [{labels: "{}", value: 11}]
+        exp_samples: [{labels: "{}", value: 13}]

@@ -84,3 +84,20 @@ groups:
         annotations:
           summary: A gateway's buffers are nearly full, which slows its connections.
           description: Look for stalled readers, or raise its buffer budget and memory limit.
+      - alert: FarsidePeerBuffersFull
+        # One peer gets half of the budget.
+        expr: >-
+          sum without (kind) (farside_gateway_peer_buffered_bytes)
+            / ignoring (peer) group_left farside_gateway_buffer_budget_bytes > 0.45
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: Connections with {{ $labels.peer }} fill their share of a gateway's buffers.
+          description: Look for stalled readers, or raise its buffer budget and memory limit.
+      - alert: FarsideSessionsWaiting
+        expr: sum by (cluster, peer) (farside_gateway_sessions{state="waiting"}) > 0
+        for: 2m
+        labels: {severity: warning}
+        annotations:
+          summary: Connections with {{ $labels.peer }} stand still, as their tunnel cannot resume.
+          description: They are reset after `gateway.resumeSeconds`. Look at the network between the gateways.
