@@ -71,9 +71,12 @@ impl Network {
         self.relay.as_deref().context("the short path has no relay")
     }
 
-    /// Clears the delayed path of faults, and sets it up for the connections made from now on.
+    /// Clears the path of faults, and sets it up for the connections made from now on.
     pub fn renew(&self, mtu: usize, congestion: Option<Congestion>) -> Result<()> {
-        self.relay()?.restore();
+        let Some(relay) = &self.relay else {
+            return self.near.ip(&format!("link set lo mtu {mtu}"));
+        };
+        relay.restore();
         // On routes, since a namespace's sysctl takes only what the host allows to every user.
         let control = congestion.map(|name| format!(" congctl {name}")).unwrap_or_default();
         for (namespace, own, other) in [(&self.near, NEAR, FAR), (&self.far, FAR, NEAR)] {

@@ -11,6 +11,7 @@ use super::pairs::{Path, Site};
 use super::report::{Samples, Trial};
 
 const ETHERNET_MTU: usize = 1500;
+const LOOPBACK_MTU: usize = 65_536;
 /// No measurement starts this near the partition's end, lest it make the partition longer.
 const LONG_MEASUREMENT: Duration = Duration::from_secs(40);
 
@@ -33,11 +34,13 @@ pub fn measure(args: &Args, loads: &[Load], samples: &mut Samples) -> Result<()>
         }
         let name = format!("{} through {:?}", trial.name(&load.name()), trial.path);
         eprintln!("Round {}: {name}", trial.round + 1);
-        let site = if load.place() == Place::Short { &short } else { &long };
-        if load.place() != Place::Short {
-            let mtu = if load.place() == Place::Lossy { ETHERNET_MTU } else { JUMBO_MTU };
-            site.network.renew(mtu, trial.congestion)?;
-        }
+        let (site, mtu) = match load.place() {
+            Place::Short => (&short, LOOPBACK_MTU),
+            Place::ShortEthernet => (&short, ETHERNET_MTU),
+            Place::Long | Place::LongUnderEach => (&long, JUMBO_MTU),
+            Place::Lossy => (&long, ETHERNET_MTU),
+        };
+        site.network.renew(mtu, trial.congestion)?;
         match site.network.near.enter(|| load.apply(site, trial, time)) {
             Ok(readings) => samples.add(trial, readings),
             Err(error) => samples.fail(name, &error),
@@ -53,7 +56,7 @@ fn trials(args: &Args, loads: &[Load]) -> Vec<(Load, Trial)> {
     let mut trials = Vec::new();
     for &load in loads {
         let controls = match load.place() {
-            Place::Short | Place::Long => vec![None],
+            Place::Short | Place::ShortEthernet | Place::Long => vec![None],
             Place::LongUnderEach => args.congestion.iter().copied().map(Some).collect(),
             Place::Lossy => vec![Some(Congestion::Cubic)],
         };

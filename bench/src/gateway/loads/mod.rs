@@ -51,6 +51,8 @@ pub enum Load {
 #[derive(Clone, Copy, PartialEq)]
 pub enum Place {
     Short,
+    /// With a pod's MTU. A socket's buffer cannot be smaller than a few segments.
+    ShortEthernet,
     Long,
     /// Once for each congestion control.
     LongUnderEach,
@@ -66,7 +68,8 @@ impl Load {
         use Load::*;
         match self {
             Bulk | Requests | Scaling | Connections | Latency | BesideBulk | Stalled | Idle
-            | ManyPaused | AtRest => Place::Short,
+            | AtRest => Place::Short,
+            ManyPaused => Place::ShortEthernet,
             StalledLongPath | Reset | Forgotten | Partition => Place::Long,
             LongPath | Pool | LargePool | PausedTogether | PausedInTurn | Replicas | Rise => {
                 Place::LongUnderEach
