@@ -11,5 +11,7 @@ RUN mkdir -p /image/etc \
 
 FROM scratch
 COPY --from=build /image /
+# On AMD's Zen 3, this C library copies a TLS record several times more slowly at some alignments.
+ENV GLIBC_TUNABLES=glibc.cpu.x86_rep_movsb_threshold=1048576
 USER 65532:65532
 ENTRYPOINT ["/farside"]

@@ -17,6 +17,8 @@ use crate::{Cmd, kubelab};
 
 /// Owns no file, and is not root by its number, as `runAsNonRoot` requires.
 const USER: &str = "65532:65532";
+/// The image's one setting. The Dockerfile says why.
+pub const LIBC_TUNING: [&str; 2] = ["GLIBC_TUNABLES", "glibc.cpu.x86_rep_movsb_threshold=1048576"];
 
 pub struct Image {
     files: BTreeMap<PathBuf, Vec<u8>>,
@@ -87,10 +89,11 @@ impl Image {
             File::create(archive).with_context(|| format!("can't write {}", archive.display()))?;
         let mut tar = Builder::new(BufWriter::new(file));
         let layer = add_blob(&mut tar, "layer.v1.tar", &self.layer()?)?;
+        let environment = ["PATH=/usr/local/bin", &LIBC_TUNING.join("=")];
         let config = json!({
             "os": "linux",
             "architecture": architecture,
-            "config": {"Entrypoint": [self.entrypoint], "User": USER, "Env": ["PATH=/usr/local/bin"]},
+            "config": {"Entrypoint": [self.entrypoint], "User": USER, "Env": environment},
             "rootfs": {"type": "layers", "diff_ids": [layer["digest"]]},
         });
         let config = add_blob(&mut tar, "config.v1+json", config.to_string().as_bytes())?;
@@ -217,6 +220,14 @@ mod tests {
         }
         for bad in ["", "farside", "farside:", ":dev", "Farside:dev", "localhost:5000/a", "a b:c"] {
             assert!(expand(bad).is_err(), "{bad}");
+        }
+    }
+
+    #[test]
+    fn the_dockerfile_has_the_same_user_and_setting() {
+        let dockerfile = fs::read_to_string(crate::workspace().join("Dockerfile")).unwrap();
+        for line in [format!("USER {USER}"), format!("ENV {}", LIBC_TUNING.join("="))] {
+            assert!(dockerfile.lines().any(|found| found == line), "{line}");
         }
     }
 

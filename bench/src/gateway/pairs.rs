@@ -134,8 +134,9 @@ impl Site {
         gateway.args([format!("--port={}", ports[0]), format!("--admin-port={}", ports[1])]);
         gateway.arg(format!("--threads={threads}"));
         gateway.arg(format!("--buffer-budget={BUFFER_BUDGET_MIB}Mi"));
-        // The image sets no variable, so none of ours may tune the C library either.
-        gateway.env_clear().env("KUBECONFIG", format!("{cluster}.kubeconfig"));
+        // Only what the image sets may tune the C library.
+        let [name, value] = farside_e2e::image::LIBC_TUNING;
+        gateway.env_clear().env(name, value).env("KUBECONFIG", format!("{cluster}.kubeconfig"));
         gateway
     }
 

@@ -8,7 +8,7 @@ use farside_e2e::{
     workspace,
 };
 
-use super::{exported, list};
+use super::{exported, list, trace_ends};
 
 /// Added by Prometheus, not by us.
 const TARGET_LABEL: &str = "cluster";
@@ -40,6 +40,10 @@ fn every_metric_and_label_in_use_is_exposed() -> Result<()> {
             [("open", 80), ("deaf", 81)].map(|(n, p)| exported(n, "web", p, json!({}))),
         ))?;
         ns.west.wait_ready("statefulset/web")?;
+        // East counts a probe only as an exporter.
+        ns.east.nginx("web", 1)?;
+        ns.east.apply(exported("back", "web", 80, json!({})))?;
+        trace_ends(&ns.west, "back-east", "pod")?;
         let address = |name: &str| text(&ns.east.get(name)?, "/spec/clusterIP");
         let manual = fs::read_to_string(workspace().join("docs/metrics.md"))?;
         let queries = queries()?;
