@@ -2,13 +2,16 @@
 //!
 //! Left to itself the kernel grows that buffer to megabytes, and it fills when the far reader
 //! pauses. So a stream that sends in bulk has its size set, from the budget.
+//!
+//! A buffer that shrinks may drop what it had invited, and the sender then waits 200 ms. So it
+//! shrinks only if it holds enough to cover that, or if the budget is nearly spent.
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use tokio::time::Instant;
 
-use super::pulse::Pulse;
+use super::pulse::{LONGEST_STREAK, Pulse};
 use super::{Account, Gauge, Reservation, Tally, Tier};
 use crate::linux::USUAL_UNREAD as USUAL;
 
@@ -17,6 +20,8 @@ const SMALLEST: usize = 32 << 10;
 const LARGEST: usize = 2 << 20;
 /// More than a hop within a cluster takes, with the time to be scheduled.
 const LOCAL_ROUND_TRIP: Duration = Duration::from_millis(5);
+/// A stream that takes this long over a bufferful would not notice a dropped packet.
+const SLOW_LAP: Duration = Duration::from_millis(500);
 
 pub(crate) struct Intake {
     size: usize,
@@ -41,11 +46,14 @@ impl Intake {
     /// `bytes` were read. Returns the new size, if it changed.
     pub fn note(&mut self, bytes: usize, now: Instant) -> Option<usize> {
         if let Some(wanted) = self.pulse.note(bytes, self.size, LOCAL_ROUND_TRIP, now) {
-            self.wanted = wanted.next_power_of_two().clamp(USUAL, LARGEST);
+            let least = if self.pulse.last_lap < SLOW_LAP { self.wanted } else { USUAL };
+            self.wanted = wanted.next_power_of_two().clamp(least, LARGEST);
         }
-        let (free, allowed) = self.allowance();
-        // The kernel drops what it has invited and then has no room for, so the buffer shrinks
-        // only by what has just left it.
+        let (free, mut allowed) = self.allowance(self.pulse.streak);
+        if self.size > allowed.max(USUAL) {
+            allowed = self.size.min(self.allowance(LONGEST_STREAK).1);
+        }
+        // Never by more than has just left it, which would drop what it holds already.
         let size = self.wanted.min(allowed).max(self.size.saturating_sub(bytes));
         self.reservation.set(Tier::Growth, size.saturating_sub(free));
         (std::mem::replace(&mut self.size, size) != size).then_some(size)
@@ -55,13 +63,13 @@ impl Intake {
     /// for its next burst.
     pub fn rest(&mut self) -> Option<usize> {
         self.pulse.streak = Duration::ZERO;
-        (self.size <= USUAL || self.size > self.allowance().1).then_some(USUAL)
+        (self.size <= USUAL || self.size > self.allowance(Duration::ZERO).1).then_some(USUAL)
     }
 
     /// What it gets without a reservation, and with one. Steps of two spare system calls.
-    fn allowance(&self) -> (usize, usize) {
+    fn allowance(&self, streak: Duration) -> (usize, usize) {
         let free = self.reservation.account().limit_per_intake().clamp(SMALLEST, USUAL);
-        let allowed = free + self.reservation.share_of_growth(self.pulse.streak);
+        let allowed = free + self.reservation.share_of_growth(streak);
         (1 << free.ilog2(), 1 << allowed.ilog2())
     }
 }
@@ -89,6 +97,21 @@ mod tests {
         assert_eq!(intake.note(1000, now), Some(LARGEST - 1000));
         run(&mut intake, Duration::from_secs(1), &mut now);
         assert_eq!((intake.size, account.reserved()), (USUAL, 0));
+    }
+
+    #[test]
+    fn it_holds_still_while_a_long_path_takes_its_bytes_in_bursts() {
+        let (account, mut now) = (Budget::new(128 << 20).account("east"), Instant::now());
+        let mut intake = Intake::new(&account, now);
+        run(&mut intake, Duration::from_millis(1), &mut now);
+        let mut log = Reservation::new(account.clone());
+        log.set(Tier::Growth, 32 << 20);
+        for lap in [50, 1, 1, 50, 100, 1].repeat(10) {
+            now += Duration::from_millis(lap);
+            assert_eq!(intake.note(LARGEST, now), None);
+        }
+        log.set(Tier::Growth, 38 << 20);
+        assert_eq!(intake.note(LARGEST, now), Some(LARGEST / 2));
     }
 
     #[test]

@@ -7,19 +7,20 @@ use tokio::time::Instant;
 /// Below this, a buffer that is what holds the stream back grows fourfold.
 const QUICK_START: usize = 1 << 20;
 /// A longer streak earns next to nothing more, and would take too long to wear off.
-const LONGEST_STREAK: Duration = Duration::from_secs(10);
+pub const LONGEST_STREAK: Duration = Duration::from_secs(10);
 
 /// Measures in laps: the time that the stream takes to move one bufferful.
 pub struct Pulse {
     lap_start: Instant,
     lap_bytes: usize,
+    pub last_lap: Duration,
     /// For how long it has kept up with its buffer, less the time in which it has not.
     pub streak: Duration,
 }
 
 impl Pulse {
     pub fn new(now: Instant) -> Self {
-        Self { lap_start: now, lap_bytes: 0, streak: Duration::ZERO }
+        Self { lap_start: now, lap_bytes: 0, last_lap: Duration::ZERO, streak: Duration::ZERO }
     }
 
     /// Once a lap, the size that would hold what the stream moves in two of `round_trip`.
@@ -36,6 +37,7 @@ impl Pulse {
         }
         let lap = now - std::mem::replace(&mut self.lap_start, now);
         let moved = std::mem::take(&mut self.lap_bytes);
+        self.last_lap = lap;
         self.streak = if lap <= 3 * round_trip {
             LONGEST_STREAK.min(self.streak + lap)
         } else {
