@@ -8,7 +8,9 @@ use farside_catalog::Scope;
 use farside_model::catalog::PeerInfo;
 use farside_model::grant::has_export_label;
 use farside_model::link::GatewayProtocol;
-use farside_model::{CatalogEvent, ClusterLink, ClusterLinkSpec, ClusterName, Problem, keys};
+use farside_model::{
+    CatalogEvent, ClusterLink, ClusterLinkSpec, ClusterName, Problem, Reason, keys,
+};
 use farside_runtime::watch;
 use farside_tunnel::certs::Credentials;
 use futures::StreamExt;
@@ -135,11 +137,7 @@ impl Links {
     ) -> BoxStream<'static, CatalogEvent> {
         if *name == self.cluster {
             let message = format!("{name} is this cluster's own name");
-            return lost(Problem::new(
-                "LinkToSelf",
-                message,
-                "name the link after the other cluster",
-            ));
+            return lost(Problem::of(Reason::LinkToSelf, message));
         }
         let Some(secret) = spec.kubeconfig_secret.clone() else {
             return self.gateway_catalog(name, spec);
@@ -184,11 +182,8 @@ pub fn follow_secret(
 ) -> BoxStream<'static, CatalogEvent> {
     let mut kubeconfigs = watch::named(secrets, name)
         .map(|secret| Some(secret?.data?.remove(keys::KUBECONFIG_KEY)?.0));
-    let missing = Problem::new(
-        "MissingSecret",
-        format!("there is no Secret {name} with the key {}", keys::KUBECONFIG_KEY),
-        "create it by linking the clusters again",
-    );
+    let message = format!("there is no Secret {name} with the key {}", keys::KUBECONFIG_KEY);
+    let missing = Problem::of(Reason::MissingSecret, message);
     let start = move |kubeconfig: &Option<Vec<u8>>| {
         let client = kubeconfig
             .as_deref()

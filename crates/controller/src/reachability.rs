@@ -5,7 +5,7 @@ use std::task::{Context, Poll};
 use std::time::Duration;
 
 use farside_model::catalog::PeerInfo;
-use farside_model::{CatalogEvent, ClusterLinkSpec, ClusterName, Problem};
+use farside_model::{CatalogEvent, ClusterLinkSpec, ClusterName, Problem, Reason};
 use farside_tunnel::certs::{Credentials, TrustRoots};
 use farside_tunnel::{ClientConfig, linkerd};
 use futures::StreamExt;
@@ -72,14 +72,14 @@ pub fn of_linkerd(peer: &ClusterName, spec: &ClusterLinkSpec, leaf: Leaf) -> Ver
 async fn shake_hands(peer: &str, spec: &ClusterLinkSpec, leaf: &mut Leaf) -> Result<(), Problem> {
     let roots = TrustRoots::from_pem(&spec.trust_roots).map_err(|error| {
         let message = format!("the link's trustRoots cannot be used: {}", error.cause());
-        Problem::new("InvalidTrustRoots", message, error.remedy())
+        Problem::of(Reason::InvalidTrustRoots, message).with_remedy(error.remedy())
     })?;
     // A new leader has not read the leaf yet.
     let _ = tokio::time::timeout(PAUSE_WHILE_UP, leaf.wait_for(Option::is_some)).await.is_ok();
-    let credentials = leaf.borrow().clone().ok_or_else(|| {
-        let remedy = "check the log of this cluster's farside-controller, and its issuer";
-        Problem::new("NoCertificate", "this cluster has no certificate", remedy)
-    })?;
+    let credentials = leaf
+        .borrow()
+        .clone()
+        .ok_or_else(|| Problem::of(Reason::NoCertificate, "this cluster has no certificate"))?;
     let addresses = spec.gateway_addresses.clone();
     let peer = ClientConfig { peer: peer.to_owned(), addresses, roots, credentials };
     let checked = linkerd::Client::start(linkerd::Config::of(peer, spec)).check().await;

@@ -4,7 +4,7 @@ use std::collections::HashSet;
 use std::time::Duration;
 
 use farside_model::link::{CONNECTED, ClusterLinkStatus, SYNCED, ServiceProblem};
-use farside_model::{ClusterLink, Problem};
+use farside_model::{ClusterLink, Problem, Reason};
 use farside_plan::naming::short_hash;
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::{Event, EventSource};
@@ -48,7 +48,12 @@ pub fn wanted(
     if let Err(problem) = connection {
         let conditions = vec![
             condition(CONNECTED, "False", &problem.reason, problem.to_string()),
-            condition(SYNCED, "Unknown", "NotConnected", "mirrors stay as they are".to_owned()),
+            condition(
+                SYNCED,
+                "Unknown",
+                Reason::NotConnected.as_str(),
+                "mirrors stay as they are".to_owned(),
+            ),
         ];
         return Some(ClusterLinkStatus { conditions, ..old });
     }

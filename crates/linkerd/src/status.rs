@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use farside_model::{ObjectKey, Problem};
+use farside_model::{ObjectKey, Problem, Reason};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
@@ -94,7 +94,7 @@ fn entries(before: &[ServiceStatus], outcomes: &Outcomes, now: Timestamp) -> Vec
 fn condition(outcome: &Result<ObjectKey, Problem>) -> Condition {
     let (status, reason, message) = match outcome {
         Ok(_) => ("True", "Mirrored", String::new()),
-        Err(problem) => ("False", reason(problem), problem.to_string()),
+        Err(problem) => ("False", reason(problem).as_str(), problem.to_string()),
     };
     Condition {
         kind: "Mirrored".to_owned(),
@@ -107,11 +107,13 @@ fn condition(outcome: &Result<ObjectKey, Problem>) -> Condition {
 }
 
 /// Linkerd knows three reasons for a failure.
-fn reason(problem: &Problem) -> &'static str {
-    match problem.reason.as_str() {
-        "MissingNamespace" => "MissingNamespace",
-        "InvalidService" | "NoTcpPort" | "ExternalName" | "TooLarge" => "InvalidService",
-        _ => "Error",
+fn reason(problem: &Problem) -> Reason {
+    match problem.known_reason() {
+        Some(Reason::MissingNamespace) => Reason::MissingNamespace,
+        Some(
+            Reason::InvalidService | Reason::NoTcpPort | Reason::ExternalName | Reason::TooLarge,
+        ) => Reason::InvalidService,
+        _ => Reason::Error,
     }
 }
 
@@ -130,7 +132,10 @@ mod tests {
         let first = LinkStatus::default().updated(&outcomes, &none, at(0));
         assert_eq!(first.updated(&outcomes, &none, at(9)), first);
 
-        outcomes.insert(web, Err(Problem::new("MissingNamespace", "no shop", "create it")));
+        outcomes.insert(
+            web,
+            Err(Problem::of(Reason::MissingNamespace, "no shop").with_remedy("create it")),
+        );
         let failed = &first.updated(&outcomes, &none, at(9)).mirror_services[0].conditions[0];
         assert_eq!(
             serde_json::to_value(failed).unwrap(),

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use farside_model::names::is_dns_name;
 use farside_model::selector::Selector;
-use farside_model::{ClusterName, Problem};
+use farside_model::{ClusterName, Problem, Reason};
 
 use crate::link::{LinkSpec, ProbeSpec};
 use crate::{duration, keys, selector};
@@ -65,7 +65,8 @@ impl TryFrom<&LinkSpec> for Target {
         let selector = |field: &str, json: &Option<_>| {
             selector::from_json(json.as_ref()).map_err(|cause| {
                 let message = format!("the Link's {field} is not a label selector: {cause}");
-                Problem::new("InvalidLink", message, "correct it, and quote values such as true")
+                Problem::of(Reason::InvalidLink, message)
+                    .with_remedy("correct it, and quote values such as true")
             })
         };
         let cluster = &spec.target_cluster_name;
@@ -185,7 +186,7 @@ fn read<T>(
     parse(text).ok_or_else(|| {
         let found = if text.is_empty() { "missing".to_owned() } else { format!("{text:?}") };
         let message = format!("the Link's {field} is {found}");
-        Problem::new("InvalidLink", message, format!("set it to {wanted}"))
+        Problem::of(Reason::InvalidLink, message).with_remedy(format!("set it to {wanted}"))
     })
 }
 

@@ -7,7 +7,7 @@ use std::collections::{BTreeMap, HashSet};
 use serde::{Deserialize, Serialize};
 
 use crate::names::{is_dns_label, is_dns_name, is_label_value, is_qualified_name};
-use crate::{ObjectKey, Problem};
+use crate::{ObjectKey, Problem, Reason};
 
 pub const MAX_SERVICES: usize = 10_000;
 pub const MAX_PODS_PER_SERVICE: usize = 5_000;
@@ -176,12 +176,12 @@ impl ExportedService {
         let too_many = |count: usize, what: &str, limit: usize| {
             (count > limit).then(|| {
                 let message = format!("it has {count} {what}, and the limit is {limit}");
-                Problem::new("TooLarge", message, "split it into several Services")
+                Problem::of(Reason::TooLarge, message)
             })
         };
         let malformed = |what: &str| {
             let message = format!("the peer's catalog entry has {what}");
-            Problem::new("InvalidCatalogEntry", message, "check the peer's version and its log")
+            Problem::of(Reason::InvalidCatalogEntry, message)
         };
         let ports = self.ports.len() + self.extra_ports.len();
         too_many(self.pods.len(), "named pods", MAX_PODS_PER_SERVICE)

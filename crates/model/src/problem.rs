@@ -5,6 +5,8 @@ use std::fmt;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use crate::{Reason, Severity};
+
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct Problem {
@@ -20,12 +22,45 @@ impl Problem {
     /// Problems quote peers and webhooks, and end up in a status that has to stay small.
     const MAX_TEXT: usize = 400;
 
+    /// A problem with the reason's usual remedy.
+    pub fn of(reason: Reason, message: impl AsRef<str>) -> Self {
+        Self::new(reason.as_str(), message, reason.remedy())
+    }
+
+    /// For a word that was read from a peer or a status, and that this release may not know.
     pub fn new(reason: &str, message: impl AsRef<str>, remedy: impl AsRef<str>) -> Self {
         Self {
             reason: reason.chars().filter(char::is_ascii_alphanumeric).take(64).collect(),
             message: printable(message.as_ref()),
             remedy: printable(remedy.as_ref()),
         }
+    }
+
+    /// The same problem, with a remedy that fits the case better.
+    #[must_use]
+    pub fn with_remedy(self, remedy: impl AsRef<str>) -> Self {
+        Self { remedy: printable(remedy.as_ref()), ..self }
+    }
+
+    /// The same problem, in other words.
+    #[must_use]
+    pub fn with_message(self, message: impl AsRef<str>) -> Self {
+        Self { message: printable(message.as_ref()), ..self }
+    }
+
+    /// Whether that is its reason.
+    pub fn is(&self, reason: Reason) -> bool {
+        self.reason == reason.as_str()
+    }
+
+    /// None for a word that only another release knows.
+    pub fn known_reason(&self) -> Option<Reason> {
+        Reason::from_word(&self.reason)
+    }
+
+    /// Its reason's severity. What is not understood has not passed.
+    pub fn severity(&self) -> Severity {
+        self.known_reason().map_or(Severity::Failure, Reason::severity)
     }
 
     /// The same problem from an untrusted source, bounded and free of control characters.
@@ -62,5 +97,22 @@ mod tests {
         assert_eq!((problem.reason.as_str(), problem.message.as_str()), ("Badreason", "a [2Jb "));
         assert_eq!(problem.remedy.chars().count(), 400);
         assert_eq!(problem.sanitized(), problem);
+    }
+
+    #[test]
+    fn a_known_reason_brings_its_severity_and_remedy() {
+        let problem = Problem::of(Reason::EmptyGrant, "it covers nothing");
+        assert_eq!(problem.reason, "EmptyGrant");
+        assert_eq!(problem.known_reason(), Some(Reason::EmptyGrant));
+        assert_eq!(problem.severity(), Severity::Warning);
+        assert_eq!(problem.to_string(), "it covers nothing; list namespaces or services in it");
+    }
+
+    #[test]
+    fn another_releases_reason_is_read_and_shown() {
+        let stored = serde_json::json!({"reason": "Novel", "message": "a", "remedy": "b"});
+        let problem = serde_json::from_value::<Problem>(stored.clone()).unwrap().sanitized();
+        assert_eq!((problem.known_reason(), problem.severity()), (None, Severity::Failure));
+        assert_eq!(serde_json::to_value(&problem).unwrap(), stored);
     }
 }

@@ -34,6 +34,15 @@ macro_rules! reasons {
                 }
             }
         }
+
+        /// Every word on the wire is in the list that operators look things up in.
+        impl From<Reason> for farside_model::Reason {
+            fn from(reason: Reason) -> Self {
+                match reason {
+                    $(Reason::$name => Self::$name,)*
+                }
+            }
+        }
     };
 }
 

@@ -2,7 +2,7 @@
 
 use std::net::SocketAddr;
 
-use farside_model::{Problem, keys};
+use farside_model::{Problem, Reason, keys};
 
 use super::Export;
 use super::annotations::{AllowFrom, Rule};
@@ -82,11 +82,11 @@ impl Export {
     /// Tells a peer that sees this Service in its catalog that none of its pods may call it.
     pub(crate) fn warning_for(&self, peer: &str) -> Option<Problem> {
         (self.admits(peer, None) == Err(Denial::CallerNotAllowed)).then(|| {
-            Problem::new(
-                "CallerNotAllowed",
-                format!("its {} does not name {peer}, so every call is refused", keys::ALLOW_FROM),
-                format!("add {peer} or {peer}/NAMESPACE to that annotation in the exporter"),
-            )
+            let message =
+                format!("its {} does not name {peer}, so every call is refused", keys::ALLOW_FROM);
+            let remedy =
+                format!("add {peer} or {peer}/NAMESPACE to that annotation in the exporter");
+            Problem::of(Reason::CallerNotAllowed, message).with_remedy(remedy)
         })
     }
 

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use farside_model::names::{is_dns_label, is_dns_name};
-use farside_model::{Problem, keys};
+use farside_model::{Problem, Reason, keys};
 
 type Annotations = BTreeMap<String, String>;
 
@@ -125,9 +125,7 @@ fn port_number(text: &str) -> Option<u16> {
 
 fn invalid(key: &str, item: &str, expected: &str, example: &str) -> Problem {
     let item: String = item.chars().take(80).collect();
-    Problem::new(
-        "InvalidAnnotation",
-        format!("{key} holds {item:?}, which is not {expected}"),
-        format!("correct it on the exported Service, as in {key}: \"{example}\""),
-    )
+    let message = format!("{key} holds {item:?}, which is not {expected}");
+    let remedy = format!("correct it on the exported Service, as in {key}: \"{example}\"");
+    Problem::of(Reason::InvalidAnnotation, message).with_remedy(remedy)
 }

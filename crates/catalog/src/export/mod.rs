@@ -12,7 +12,7 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use farside_model::catalog::{Pod, PodPort, ServiceKind};
-use farside_model::{ExportedService, ObjectKey, Problem};
+use farside_model::{ExportedService, ObjectKey, Problem, Reason};
 
 pub use self::access::Denial;
 use self::backends::Backend;
@@ -62,11 +62,8 @@ impl Export {
         entry.extra_ports.clone_from(&self.extra_ports);
         entry.ready = self.backends.iter().any(|backend| backend.ready);
         if self.has_fqdn_endpoints {
-            entry.warnings.push(Problem::new(
-                "FqdnEndpoints",
-                "an EndpointSlice of type FQDN is ignored, as it is by kube-proxy",
-                "list IP addresses in a slice of type IPv4 or IPv6",
-            ));
+            let message = "an EndpointSlice of type FQDN is ignored, as it is by kube-proxy";
+            entry.warnings.push(Problem::of(Reason::FqdnEndpoints, message));
         }
         if !self.service.is_headless() {
             return entry;

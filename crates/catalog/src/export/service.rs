@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use farside_model::catalog::{Protocol, ServiceKind, ServicePort};
 use farside_model::grant::has_export_label;
-use farside_model::{ExportedService, ObjectKey, Problem, keys};
+use farside_model::{ExportedService, ObjectKey, Problem, Reason, keys};
 use k8s_openapi::api::core::v1 as api;
 use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 
@@ -107,11 +107,9 @@ impl Access {
         };
         let mut names = self.hidden.iter().flat_map(|hidden| &hidden.names);
         if let Some(name) = names.find(|name| !declared.iter().any(|port| is_named(port, name))) {
-            warnings.push(Problem::new(
-                "UnknownPort",
-                format!("{} names {name:?}, and the Service has no such port", keys::HIDE_PORTS),
-                "correct the name, or hide the port by its number",
-            ));
+            let message =
+                format!("{} names {name:?}, and the Service has no such port", keys::HIDE_PORTS);
+            warnings.push(Problem::of(Reason::UnknownPort, message));
         }
         let tcp = declared.iter().filter(|port| port.protocol == Protocol::Tcp).map(|port| {
             let target = match port.target_port.as_str() {

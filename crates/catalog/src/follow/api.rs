@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use farside_model::catalog::PeerInfo;
-use farside_model::{CatalogEvent, ClusterGrant, ClusterName, ExportedService, Problem};
+use farside_model::{CatalogEvent, ClusterGrant, ClusterName, ExportedService, Problem, Reason};
 use farside_runtime::backoff::Backoff;
 use farside_runtime::watch::{Change, Config, changes};
 use futures::StreamExt;
@@ -148,24 +148,14 @@ fn watch_failed(cause: &str) -> Problem {
     if cause == "Unauthorized" {
         unauthorized()
     } else if cause.contains(" is forbidden") {
-        Problem::new(
-            "ApiForbidden",
-            format!("the peer's API server refuses a read: {cause}"),
-            "let the kubeconfig's account list and watch that resource, or make the link again",
-        )
+        Problem::of(Reason::ApiForbidden, format!("the peer's API server refuses a read: {cause}"))
     } else {
-        Problem::new(
-            "ApiUnreachable",
-            format!("the peer's API server cannot be read: {cause}"),
-            "check that the server in the link's kubeconfig is up, and reachable from this cluster",
-        )
+        let message = format!("the peer's API server cannot be read: {cause}");
+        Problem::of(Reason::ApiUnreachable, message)
     }
 }
 
 fn unauthorized() -> Problem {
-    Problem::new(
-        "ApiUnauthorized",
-        "the peer's API server does not accept the credentials in the link's kubeconfig",
-        "they were revoked or have expired; make the link again to get new ones",
-    )
+    let message = "the peer's API server does not accept the credentials in the link's kubeconfig";
+    Problem::of(Reason::ApiUnauthorized, message)
 }

@@ -1,22 +1,22 @@
 //! Refusals in the operator's words, for a link's status and for traces.
 
-use farside_model::{Problem, keys};
+use farside_model::{Problem, Reason as Reported, keys};
 use farside_tunnel::{Reason, Refusal};
 
 /// Names a refusal by `peer`'s gateway, or of it, and adds the remedy.
 pub fn problem_of(peer: &str, refusal: &Refusal) -> Problem {
     let reason = match refusal.reason {
-        Reason::Silent | Reason::Draining => "Unreachable",
-        Reason::UnknownCa | Reason::BadCertificate | Reason::NoCertificate => "UntrustedPeer",
-        Reason::WrongName => "WrongPeerName",
-        Reason::Expired => "CertificateExpired",
-        other => other.as_str(),
+        Reason::Silent | Reason::Draining => Reported::Unreachable,
+        Reason::UnknownCa | Reason::BadCertificate | Reason::NoCertificate => {
+            Reported::UntrustedPeer
+        }
+        Reason::WrongName => Reported::WrongPeerName,
+        Reason::Expired => Reported::CertificateExpired,
+        other => other.into(),
     };
     let allow_from = keys::ALLOW_FROM;
     let remedy = match refusal.reason {
-        Reason::Unresolved => {
-            "correct the link's gatewayAddresses, or this cluster's DNS for that name".to_owned()
-        }
+        Reason::Unresolved | Reason::ProtocolError => reason.remedy().to_owned(),
         Reason::Unreachable | Reason::Silent | Reason::Draining => format!(
             "check the link's gatewayAddresses, that {peer}'s gateway is running, and that no \
              firewall or NetworkPolicy blocks its port"
@@ -61,12 +61,9 @@ pub fn problem_of(peer: &str, refusal: &Refusal) -> Problem {
             "check that the pod listens on that port, and that NetworkPolicy in {peer} admits its \
              gateway"
         ),
-        Reason::ProtocolError => {
-            "check that the link's gatewayAddresses lead to a farside gateway".to_owned()
-        }
         _ => format!("check the log of {peer}'s gateway, and its version"),
     };
     // The tunnel's messages are written for logs, and end in a shorter remedy of their own.
     let cause = refusal.message.split_once("; ").map_or(&*refusal.message, |(cause, _)| cause);
-    Problem::new(reason, cause, remedy)
+    Problem::of(reason, cause).with_remedy(remedy)
 }

@@ -3,7 +3,7 @@
 use std::io;
 use std::time::{Duration, SystemTime};
 
-use farside_model::{CatalogEvent, ClusterLinkSpec, ClusterName, Problem};
+use farside_model::{CatalogEvent, ClusterLinkSpec, ClusterName, Problem, Reason as Reported};
 use farside_runtime::backoff::Backoff;
 use farside_tunnel::certs::{Credentials, TrustRoots};
 use farside_tunnel::{CatalogStream, ClientConfig, Reason, Refusal};
@@ -27,7 +27,7 @@ pub fn follow_gateway(
     let addresses = spec.gateway_addresses.clone();
     let roots = TrustRoots::from_pem(&spec.trust_roots).map_err(|error| {
         let message = format!("the link's trustRoots cannot be used: {}", error.cause());
-        Problem::new("InvalidTrustRoots", message, error.remedy())
+        Problem::of(Reported::InvalidTrustRoots, message).with_remedy(error.remedy())
     });
     events_of(|events| {
         let backoff = Backoff::new(Duration::from_millis(50), Duration::from_secs(1));
@@ -106,10 +106,10 @@ impl Follower {
     fn our_credentials(&mut self) -> Result<Credentials, Problem> {
         let remedy = "check the log of this cluster's farside-controller, and its issuer";
         match self.credentials.borrow_and_update().clone() {
-            None => Err(Problem::new("NoCertificate", "this cluster has no certificate", remedy)),
+            None => Err(Problem::of(Reported::NoCertificate, "this cluster has no certificate")),
             Some(leaf) if leaf.expires() < SystemTime::now() => {
                 let message = "this cluster's own certificate has expired";
-                Err(Problem::new("CertificateExpired", message, remedy))
+                Err(Problem::of(Reported::CertificateExpired, message).with_remedy(remedy))
             }
             Some(leaf) => Ok(leaf),
         }

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use base64::Engine;
-use farside_model::Problem;
+use farside_model::{Problem, Reason};
 use kube::config::{AuthInfo, Cluster, Kubeconfig};
 use rustls_pki_types::CertificateDer;
 use rustls_pki_types::pem::PemObject;
@@ -111,16 +111,13 @@ fn roots(cluster: &Cluster) -> Result<Vec<Vec<u8>>, Problem> {
 }
 
 fn invalid(fault: &str) -> Problem {
-    Problem::new("InvalidKubeconfig", format!("the link's kubeconfig {fault}"), REMEDY)
+    Problem::of(Reason::InvalidKubeconfig, format!("the link's kubeconfig {fault}"))
 }
 
 fn not_allowed(fault: &str) -> Problem {
     let message = format!("the link's kubeconfig {fault}, which is not allowed in a Secret");
-    Problem::new("UnsafeKubeconfig", message, REMEDY)
+    Problem::of(Reason::UnsafeKubeconfig, message)
 }
-
-const REMEDY: &str = "give one with an https server, certificate-authority-data and a token or \
-                      client-certificate-data, as the link command writes it";
 
 #[cfg(test)]
 mod tests {

@@ -5,7 +5,7 @@ mod explain;
 mod gateway;
 mod kubeconfig;
 
-use farside_model::{CatalogEvent, Problem};
+use farside_model::{CatalogEvent, Problem, Reason};
 use futures::channel::mpsc;
 use futures::stream::{self, BoxStream};
 use futures::{SinkExt, StreamExt};
@@ -36,9 +36,5 @@ where
 }
 
 pub(crate) fn no_grant(us: &str) -> Problem {
-    Problem::new(
-        "NoGrant",
-        format!("the peer has no ClusterGrant for {us}"),
-        "run `farside allow` against this cluster, and apply its output in the peer",
-    )
+    Problem::of(Reason::NoGrant, format!("the peer has no ClusterGrant for {us}"))
 }

@@ -7,7 +7,7 @@ use std::net::{IpAddr, SocketAddr};
 use std::sync::{Arc, Weak};
 
 use farside_model::grant::has_export_label;
-use farside_model::{ClusterGrantSpec, ExportedService, ObjectKey, Problem, keys};
+use farside_model::{ClusterGrantSpec, ExportedService, ObjectKey, Problem, Reason, keys};
 use farside_runtime::watch::Change;
 use k8s_openapi::api::core::v1::Service;
 use k8s_openapi::api::discovery::v1::EndpointSlice;
@@ -268,11 +268,9 @@ fn to_json(entry: ExportedService) -> String {
     if json.len() <= MAX_ENTRY_BYTES {
         return json;
     }
-    let fault = Problem::new(
-        "TooLarge",
-        format!("its catalog entry is larger than {} MiB", MAX_ENTRY_BYTES >> 20),
-        "split it into several Services, or hide ports that peers do not need",
-    );
+    let message = format!("its catalog entry is larger than {} MiB", MAX_ENTRY_BYTES >> 20);
+    let remedy = "split it into several Services, or hide ports that peers do not need";
+    let fault = Problem::of(Reason::TooLarge, message).with_remedy(remedy);
     // Labels are what a link's selector keeps the mirror by. An object's size bounds them.
     let labels = entry.labels;
     let stub =

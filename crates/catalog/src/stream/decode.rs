@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, HashMap};
 
 use farside_model::catalog::{MAX_CATALOG_BYTES, MAX_SERVICES, PeerInfo};
-use farside_model::{CatalogEvent, ExportedService, ObjectKey, Problem};
+use farside_model::{CatalogEvent, ExportedService, ObjectKey, Problem, Reason};
 
 use super::{Hello, MAX_LINE_BYTES, Message, VERSION, too_large};
 
@@ -113,11 +113,10 @@ impl Decoder {
 /// The skew that this gives is too low by the time that the hello took to arrive.
 fn greet(hello: Hello) -> Result<PeerInfo, Problem> {
     if hello.version != VERSION {
-        return Err(Problem::new(
-            "ProtocolError",
-            format!("the peer sends catalog version {}, and this is {VERSION}", hello.version),
-            "upgrade the older of the two farside installations",
-        ));
+        let message =
+            format!("the peer sends catalog version {}, and this is {VERSION}", hello.version);
+        let remedy = "upgrade the older of the two farside installations";
+        return Err(Problem::of(Reason::ProtocolError, message).with_remedy(remedy));
     }
     let now = jiff::Timestamp::now().as_millisecond();
     let clock_skew_ms = hello.time.map(|time| time.as_millisecond() - now);
@@ -126,5 +125,6 @@ fn greet(hello: Hello) -> Result<PeerInfo, Problem> {
 
 fn malformed(what: &str) -> Problem {
     let message = format!("the peer's catalog stream has {what}");
-    Problem::new("ProtocolError", message, "check the peer's version and its gateway's log")
+    Problem::of(Reason::ProtocolError, message)
+        .with_remedy("check the peer's version and its gateway's log")
 }

@@ -17,7 +17,7 @@ mod send;
 mod tests;
 
 use farside_model::catalog::{MAX_CATALOG_BYTES, MAX_SERVICES, PeerInfo};
-use farside_model::{ExportedService, ObjectKey, Problem};
+use farside_model::{ExportedService, ObjectKey, Problem, Reason};
 use serde::{Deserialize, Serialize};
 
 pub use self::decode::Decoder;
@@ -58,13 +58,10 @@ struct Snapshot {
 }
 
 pub(crate) fn too_large() -> Problem {
-    Problem::new(
-        "CatalogTooLarge",
-        format!(
-            "the peer exports more than {MAX_SERVICES} Services, or more than {} MiB of catalog, \
+    let message = format!(
+        "the peer exports more than {MAX_SERVICES} Services, or more than {} MiB of catalog, \
              to this cluster",
-            MAX_CATALOG_BYTES >> 20
-        ),
-        "export fewer Services there, or narrow the namespaces of its ClusterGrant",
-    )
+        MAX_CATALOG_BYTES >> 20
+    );
+    Problem::of(Reason::CatalogTooLarge, message)
 }

@@ -4,8 +4,8 @@ use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
-use farside_model::Problem;
 use farside_model::catalog::PeerInfo;
+use farside_model::{Problem, Reason};
 use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt, BufWriter};
 
 use super::{Hello, Message, Snapshot, VERSION};
@@ -45,11 +45,8 @@ async fn send_feed(
     out.flush().await?;
     let first = tokio::time::timeout(FIRST_SNAPSHOT_DEADLINE, feed.next()).await;
     let mut next = first.unwrap_or_else(|_| {
-        Err(Problem::new(
-            "PeerNotReady",
-            "the peer's gateway has not been able to list its cluster's Services",
-            "check the peer's API server, and the log of its gateway",
-        ))
+        let message = "the peer's gateway has not been able to list its cluster's Services";
+        Err(Problem::of(Reason::PeerNotReady, message))
     });
     let mut stop = std::pin::pin!(stop);
     loop {

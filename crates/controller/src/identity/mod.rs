@@ -14,7 +14,7 @@ use std::convert::Infallible;
 use std::time::{Duration, SystemTime};
 
 use farside_model::link::parse_duration;
-use farside_model::{ClusterName, Problem, keys};
+use farside_model::{ClusterName, Problem, Reason, keys};
 use farside_runtime::backoff::Backoff;
 use farside_runtime::watch;
 use farside_tunnel::certs::{CertError, Credentials, Issuer};
@@ -175,17 +175,14 @@ impl Keeper {
 
     fn unusable(&self, error: &CertError) -> Problem {
         let message = format!("in the Secret {}, {}", self.issuer_secret(), error.cause());
-        Problem::new(error.reason(), message, error.remedy())
+        Problem::of(error.into(), message).with_remedy(error.remedy())
     }
 }
 
 fn awaited(name: &str) -> Problem {
-    Problem::new(
-        "IssuerMissing",
-        format!("the issuer's Secret {name} does not exist in the namespace {}", keys::NAMESPACE),
-        "create it with tls.crt, tls.key and ca.crt, or see why cert-manager has not; \
-         the controller waits for it",
-    )
+    let message =
+        format!("the issuer's Secret {name} does not exist in the namespace {}", keys::NAMESPACE);
+    Problem::of(Reason::IssuerMissing, message)
 }
 
 fn duration(text: &str) -> Result<Duration, &'static str> {

@@ -3,7 +3,7 @@
 //! `prepare` stores a second CA, whose root is published beside the first. Once the peers pin both,
 //! `switch` makes it the only one. Each step is one write of one Secret.
 
-use farside_model::{ClusterName, Problem, keys};
+use farside_model::{ClusterName, Problem, Reason, keys};
 use farside_tunnel::certs::{CertError, Issuer};
 use k8s_openapi::api::core::v1::Secret;
 use kube::ResourceExt;
@@ -49,23 +49,20 @@ pub fn next(secret: &Secret, cluster: &ClusterName) -> Option<Issuer> {
 /// An annotation that is still there after [`advanced`], and that asks for nothing we can do.
 pub fn misuse(secret: &Secret) -> Option<Problem> {
     let step = step(secret).filter(|step| *step != "prepare")?;
-    Some(Problem::new(
-        "BadReplacementStep",
-        format!("the Secret {} has {REPLACE}={step:?}, which was not acted on", keys::CA_SECRET),
-        "set it to prepare, let every peer pin both roots, and only then set it to switch",
-    ))
+    let message =
+        format!("the Secret {} has {REPLACE}={step:?}, which was not acted on", keys::CA_SECRET);
+    Some(Problem::of(Reason::BadReplacementStep, message))
 }
 
 pub fn lost() -> Problem {
     let (ca, roots, leaf) = (keys::CA_SECRET, keys::ROOTS_CONFIG_MAP, keys::LEAF_SECRET);
-    Problem::new(
-        "CaLost",
-        format!("the Secret {ca} is gone, so the gateway's certificate cannot be renewed"),
-        format!(
-            "restore it from a backup; or start over with `kubectl -n farside delete \
+    let message =
+        format!("the Secret {ca} is gone, so the gateway's certificate cannot be renewed");
+    let remedy = format!(
+        "restore it from a backup; or start over with `kubectl -n farside delete \
              configmap/{roots} secret/{leaf}` and then link every peer again"
-        ),
-    )
+    );
+    Problem::of(Reason::CaLost, message).with_remedy(remedy)
 }
 
 fn step(secret: &Secret) -> Option<&str> {

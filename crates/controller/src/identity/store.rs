@@ -2,7 +2,7 @@
 
 use std::fmt::Debug;
 
-use farside_model::{Problem, keys};
+use farside_model::{Problem, Reason, keys};
 use k8s_openapi::ByteString;
 use k8s_openapi::api::core::v1::{ConfigMap, Secret};
 use kube::api::{ObjectMeta, PostParams};
@@ -12,9 +12,6 @@ use serde::de::DeserializeOwned;
 
 pub const CERTIFICATE: &str = "tls.crt";
 pub const KEY: &str = "tls.key";
-const REASON: &str = "CertificatesNotStored";
-const REMEDY: &str =
-    "check the controller's RBAC, and the namespace's quotas and admission policies";
 
 pub struct Store {
     pub secrets: Api<Secret>,
@@ -77,7 +74,7 @@ pub fn set_field(secret: &mut Secret, key: &str, value: String) {
 }
 
 pub fn timed_out() -> Problem {
-    Problem::new(REASON, "the API server did not answer in time", REMEDY)
+    Problem::of(Reason::CertificatesNotStored, "the API server did not answer in time")
 }
 
 /// A create or a versioned update, so that of two writers one fails.
@@ -103,5 +100,6 @@ fn metadata(name: &str) -> ObjectMeta {
 
 fn failed(verb: &str, name: &str, error: &kube::Error) -> Problem {
     let cause = farside_runtime::describe(error);
-    Problem::new(REASON, format!("the controller cannot {verb} {name}: {cause}"), REMEDY)
+    let message = format!("the controller cannot {verb} {name}: {cause}");
+    Problem::of(Reason::CertificatesNotStored, message)
 }

@@ -10,7 +10,7 @@ use anyhow::Context;
 use farside_linkerd::metrics::GatewayState;
 use farside_linkerd::{Target, keys};
 use farside_model::report::{LINKS_PATH, LinkReport, PodReport, ServiceReport};
-use farside_model::{ObjectKey, Problem};
+use farside_model::{ObjectKey, Problem, Reason};
 use k8s_openapi::api::coordination::v1::Lease;
 use k8s_openapi::api::core::v1::{EndpointAddress, Endpoints, Namespace, Pod, Service};
 use kube::api::ListParams;
@@ -86,11 +86,13 @@ async fn health(
     let logs = format!("`kubectl -n {home} logs deploy/controller-{name}`");
     let silent = |error: anyhow::Error| {
         let remedy = format!("see {logs}, and that you may port-forward to its pods");
-        Problem::new("ControllerSilent", output::sentence(&error), remedy)
+        Problem::of(Reason::ControllerSilent, output::sentence(&error)).with_remedy(remedy)
     };
     let Some(pod) = leader(cluster, &home, &name).await.map_err(silent)? else {
         let message = format!("no running controller holds the Lease {}", keys::lease(&name));
-        return Err(Problem::new("NoLeader", message, format!("see why with {logs}")));
+        return Err(
+            Problem::of(Reason::NoLeader, message).with_remedy(format!("see why with {logs}"))
+        );
     };
     // Only farside's controller has this page.
     let reports = page(cluster, &pod, LINKS_PATH).await.unwrap_or_default();
@@ -105,11 +107,12 @@ async fn health(
         Some(_) => {
             let message = format!("the gateway of {} does not pass its probe", target.cluster);
             let remedy = format!("check the Link's gatewayAddress and gatewayIdentity; see {logs}");
-            Err(Problem::new("GatewayDown", message, remedy))
+            Err(Problem::of(Reason::GatewayDown, message).with_remedy(remedy))
         }
         None => {
             let message = format!("the controller has not taken up the Link {name}");
-            Err(Problem::new("NotConnected", message, format!("see why with {logs}")))
+            Err(Problem::of(Reason::NotConnected, message)
+                .with_remedy(format!("see why with {logs}")))
         }
     }
 }
@@ -186,7 +189,7 @@ async fn services(
             let report = report_of(&mut reports, &entry.remote_ref);
             match condition.problem() {
                 // Linkerd's controller says this of every headless Service that it does mirror.
-                Some(problem) if report.headless && problem.reason == "InvalidService" => {}
+                Some(problem) if report.headless && problem.is(Reason::InvalidService) => {}
                 Some(problem) => report.problems.push(problem),
                 None if federated && report.mirror.is_none() => {
                     (report.mirror, report.ready) = (condition.local_ref.clone(), true);

@@ -3,7 +3,7 @@
 use anyhow::Context;
 use farside_model::link::CONNECTED;
 use farside_model::report::{LINKS_PATH, LinkReport, ServiceReport};
-use farside_model::{ClusterLink, ClusterLinkSpec, Problem, keys};
+use farside_model::{ClusterLink, ClusterLinkSpec, Problem, Reason, keys};
 use k8s_openapi::api::coordination::v1::Lease;
 use k8s_openapi::api::core::v1::Pod;
 use kube::ResourceExt;
@@ -101,7 +101,7 @@ impl Link {
     pub fn outage(&self) -> Option<Problem> {
         let waiting = || {
             let message = format!("the link to {} has not connected yet", self.name());
-            Problem::new("NotConnected", message, "wait a moment, then read the controller's log")
+            Problem::of(Reason::NotConnected, message)
         };
         (!self.report.connected).then(|| self.report.problem.clone().unwrap_or_else(waiting))
     }
@@ -115,16 +115,11 @@ async fn cluster_links(cluster: &Cluster) -> anyhow::Result<Vec<ClusterLink>> {
 }
 
 async fn ask_leader(cluster: &Cluster) -> Result<(String, Vec<LinkReport>), Problem> {
-    let silent = |error: anyhow::Error| {
-        let remedy = "read the controller's log, and see that you may port-forward to its pods";
-        Problem::new("ControllerSilent", output::sentence(&error), remedy)
-    };
+    let silent =
+        |error: anyhow::Error| Problem::of(Reason::ControllerSilent, output::sentence(&error));
     let Some(pod) = leader(cluster).await.map_err(silent)? else {
-        return Err(Problem::new(
-            "NoLeader",
-            "no running controller holds the Lease, so mirrors are not kept up to date",
-            "see why with `kubectl -n farside logs deploy/farside-controller`",
-        ));
+        let message = "no running controller holds the Lease, so mirrors are not kept up to date";
+        return Err(Problem::of(Reason::NoLeader, message));
     };
     let reports = forward::report(cluster, &pod, LINKS_PATH).await.map_err(silent)?;
     Ok((pod.name_any(), reports))

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use farside_model::link::{Clients, GatewayProtocol};
-use farside_model::{ClusterLinkSpec, Problem};
+use farside_model::{ClusterLinkSpec, Problem, Reason};
 use farside_tunnel::certs::{Credentials, TrustRoots};
 use farside_tunnel::{Budget, Caller, Client, ClientConfig, Replica};
 use parking_lot::{Mutex, RwLock};
@@ -133,12 +133,11 @@ impl Links {
         let roots = TrustRoots::from_pem(&spec.trust_roots).map_err(|error| {
             tracing::error!(peer, %error, "unusable trustRoots in a link");
             let message = format!("the link's trustRoots cannot be used: {}", error.cause());
-            Problem::new("InvalidTrustRoots", message, error.remedy())
+            Problem::of(Reason::InvalidTrustRoots, message).with_remedy(error.remedy())
         })?;
-        let credentials = credentials.cloned().ok_or_else(|| {
-            let remedy = "check the log of this cluster's farside-controller, and its issuer";
-            Problem::new("NoCertificate", "this cluster has no certificate", remedy)
-        })?;
+        let credentials = credentials
+            .cloned()
+            .ok_or_else(|| Problem::of(Reason::NoCertificate, "this cluster has no certificate"))?;
         let addresses = spec.gateway_addresses.clone();
         let config = ClientConfig { peer: peer.to_owned(), addresses, roots, credentials };
         let _in_carrier = self.carrier.enter();
@@ -177,10 +176,10 @@ impl Link {
         let namespace = self.local_namespace(remote);
         let remedy = format!("call from a pod in {namespace}, or set the link's clients to Any");
         let (reason, fault) = match caller {
-            Some(caller) => ("OtherNamespace", format!("is in {}", caller.namespace)),
-            None => ("UnknownCaller", "is no pod with an address of its own".to_owned()),
+            Some(caller) => (Reason::OtherNamespace, format!("is in {}", caller.namespace)),
+            None => (Reason::UnknownCaller, "is no pod with an address of its own".to_owned()),
         };
         let message = format!("the link admits only pods in {namespace}, and the caller {fault}");
-        Err(Problem::new(reason, message, remedy))
+        Err(Problem::of(reason, message).with_remedy(remedy))
     }
 }

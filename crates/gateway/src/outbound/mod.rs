@@ -11,6 +11,7 @@ use std::net::IpAddr;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
+use farside_model::Reason;
 use farside_model::routes::Route;
 use farside_tunnel::{Budget, Caller, Destination, Ending, Observer, Permit, Replica};
 use futures::FutureExt;
@@ -79,10 +80,15 @@ impl Outbound {
 
     fn carry(&self, way: &mut Way, socket: TcpStream, from: IpAddr) {
         let Some(ticket) = way.meter.admit() else {
-            return way.refuse(socket, "Overloaded", from, "the gateway is short of descriptors");
+            return way.refuse(
+                socket,
+                Reason::Overloaded,
+                from,
+                "the gateway is short of descriptors",
+            );
         };
         let Some(link) = self.links.get(way.route.link.as_str()) else {
-            return way.refuse(socket, "NoLink", from, "there is no such ClusterLink");
+            return way.refuse(socket, Reason::NoLink, from, "there is no such ClusterLink");
         };
         let (call, mut doubt) = (Call { ticket, from }, None);
         way.destination.caller = match self.pods.look_up(from) {
@@ -115,7 +121,8 @@ impl Way {
     ) {
         let (caller, namespace) = (self.destination.caller.as_ref(), &self.destination.namespace);
         if let Err(problem) = link.admits(caller, namespace) {
-            let reason = if caller.is_some() { "OtherNamespace" } else { "UnknownCaller" };
+            let reason =
+                if caller.is_some() { Reason::OtherNamespace } else { Reason::UnknownCaller };
             return self.refuse(socket, reason, call.from, problem.message);
         }
         let is_outsider = !link.is_in_namespace(caller, namespace);
@@ -125,14 +132,14 @@ impl Way {
         match &link.dialer {
             Dialer::Farside(client) => client.forward_while(socket, to, call, permit),
             Dialer::Linkerd(client) => client.forward_while(socket, to, call, permit),
-            Dialer::Unusable(problem) => self.refuse(socket, "UnusableLink", from, problem),
+            Dialer::Unusable(problem) => self.refuse(socket, Reason::UnusableLink, from, problem),
         }
     }
 
     /// With a reset, so that the client cannot take it for an empty answer.
-    fn refuse(&self, socket: TcpStream, reason: &'static str, from: IpAddr, cause: impl Display) {
+    fn refuse(&self, socket: TcpStream, reason: Reason, from: IpAddr, cause: impl Display) {
         let _ = socket.set_zero_linger();
-        self.meter.refuse(reason, from, format_args!("{}: {cause}", self.route));
+        self.meter.refuse(reason.as_str(), from, format_args!("{}: {cause}", self.route));
     }
 }
 

@@ -3,9 +3,9 @@
 use std::net::IpAddr;
 
 use farside_catalog::problem_of;
-use farside_model::Problem;
 use farside_model::report::Hop;
 use farside_model::routes::Route;
+use farside_model::{Problem, Reason as Reported};
 use farside_tunnel::{Client, Destination, Reason};
 
 use super::links::Dialer;
@@ -38,7 +38,7 @@ impl Hops {
         let route = find_route(gateway, port).await.map_err(|problem| ("route", problem))?;
         let link = gateway.outbound.links.get(route.link.as_str()).ok_or_else(|| {
             let message = format!("port {port} leads to {route}, and there is no such ClusterLink");
-            ("route", Problem::new("NoLink", message, "make the link again with `farside link`"))
+            ("route", Problem::of(Reported::NoLink, message))
         })?;
         self.passed("route", format!("port {port} leads to {route}"));
 
@@ -92,16 +92,14 @@ impl Hops {
 async fn find_route(gateway: &Gateway, port: u16) -> Result<Route, Problem> {
     match gateway.routes.get(port).await {
         Some((route, None)) => Ok(Route::clone(&route)),
-        Some((_, Some(cause))) => Err(Problem::new(
-            "NotListening",
-            format!("this gateway cannot listen on port {port}: {cause}"),
-            "it tries again by itself, also when other routes go",
-        )),
-        None => Err(Problem::new(
-            "NoRoute",
-            format!("this gateway has no route for port {port}"),
-            "check that the controller runs, and that the gateway can reach the API server",
-        )),
+        Some((_, Some(cause))) => {
+            let message = format!("this gateway cannot listen on port {port}: {cause}");
+            Err(Problem::of(Reported::NotListening, message))
+        }
+        None => {
+            let message = format!("this gateway has no route for port {port}");
+            Err(Problem::of(Reported::NoRoute, message))
+        }
     }
 }
 

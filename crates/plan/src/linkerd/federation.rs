@@ -7,7 +7,7 @@ use farside_linkerd::keys;
 use farside_linkerd::target::Exclusions;
 use farside_model::catalog::ServiceKind;
 use farside_model::names::{MAX_LABEL, is_service_name};
-use farside_model::{ExportedService, ObjectKey, Problem};
+use farside_model::{ExportedService, ObjectKey, Problem, Reason};
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Service;
 
@@ -123,7 +123,9 @@ fn admit(
     key: &ObjectKey,
     existing: Option<&Service>,
 ) -> Result<(), Problem> {
-    let invalid = |cause: &str, remedy: &str| Err(Problem::new("InvalidService", cause, remedy));
+    let invalid = |cause: &str, remedy: &str| {
+        Err(Problem::of(Reason::InvalidService, cause).with_remedy(remedy))
+    };
     if let Some(fault) = &source.fault {
         return Err(fault.clone());
     }
@@ -144,7 +146,7 @@ fn admit(
 
 fn name_taken(key: &ObjectKey) -> Problem {
     let cause = format!("{key} exists and is not a federated Service");
-    Problem::new("NameConflict", cause, "rename or delete it")
+    Problem::of(Reason::NameConflict, cause).with_remedy("rename or delete it")
 }
 
 fn is_federated(service: &Service) -> bool {

@@ -1,19 +1,19 @@
 //! Problems whose usual remedies name a ClusterLink's fields, which Linkerd's Link does not have.
 
-use farside_model::{ExportedService, Problem};
+use farside_model::{ExportedService, Problem, Reason};
 
 use super::Linkerd;
 use crate::problems;
 
 pub fn reworded(problem: &Problem) -> Problem {
-    let remedy = match problem.reason.as_str() {
-        "MissingNamespace" => "create it, or set the chart's enableNamespaceCreation",
-        "NameConflict" => "remove that Service",
-        "LimitReached" => "narrow the Link's selectors",
-        "NoTcpPort" => "declare one",
+    let remedy = match problem.known_reason() {
+        Some(Reason::MissingNamespace) => "create it, or set the chart's enableNamespaceCreation",
+        Some(Reason::NameConflict) => "remove that Service",
+        Some(Reason::LimitReached) => "narrow the Link's selectors",
+        Some(Reason::NoTcpPort) => "declare one",
         _ => &problem.remedy,
     };
-    Problem::new(&problem.reason, &problem.message, remedy)
+    problem.clone().with_remedy(remedy)
 }
 
 pub fn missing_namespace(name: &str) -> Problem {
@@ -28,6 +28,6 @@ impl Linkerd {
             None => "the Link selects it for the gateway, and has no gatewayAddress",
             Some(_) => "no name in the Link's gatewayAddress resolves",
         };
-        Some(Problem::new("NoGateway", cause, "correct the Link"))
+        Some(Problem::of(Reason::NoGateway, cause).with_remedy("correct the Link"))
     }
 }

@@ -4,7 +4,7 @@ use std::collections::HashSet;
 
 use farside_model::link::DEFAULT_RETENTION;
 use farside_model::report::OriginalNameReport;
-use farside_model::{ObjectKey, Problem, keys};
+use farside_model::{ObjectKey, Problem, Reason, keys};
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::{Endpoints, Service};
 use k8s_openapi::api::discovery::v1::EndpointSlice;
@@ -359,39 +359,28 @@ fn with_distinct_names(
 }
 
 fn no_consent(name: &ObjectKey) -> Problem {
-    let remedy = "annotate that Service with farside.dev/merge: \"true\" or \"failover\", or take the name out of the link's originalNames";
-    Problem::new(
-        "OriginalNameConflict",
-        format!("a local Service holds the original name {name}"),
-        remedy,
-    )
+    let message = format!("a local Service holds the original name {name}");
+    Problem::of(Reason::OriginalNameConflict, message)
 }
 
 fn bad_mode(name: &ObjectKey, mode: &str) -> Problem {
     let message = format!("the local Service {name} has farside.dev/merge: {mode:?}");
-    Problem::new("OriginalNameConflict", message, "set it to \"true\" or \"failover\"")
+    Problem::of(Reason::OriginalNameConflict, message)
+        .with_remedy("set it to \"true\" or \"failover\"")
 }
 
 fn hostname_held(name: &ObjectKey, hostname: &str, holder: &str) -> Problem {
-    let remedy = "give each cluster's pods their own ordinals (spec.ordinals.start); the suffixed name still reaches this pod";
-    Problem::new(
-        "HostnameConflict",
-        format!("{holder} holds the hostname {hostname} of {name}"),
-        remedy,
-    )
+    let message = format!("{holder} holds the hostname {hostname} of {name}");
+    Problem::of(Reason::HostnameConflict, message)
 }
 
 fn kind_mismatch(name: &ObjectKey) -> Problem {
-    let remedy = "make both headless, or set headless: false on the link";
-    Problem::new(
-        "KindMismatch",
-        format!("it is headless, and the local Service {name} is not"),
-        remedy,
-    )
+    let message = format!("it is headless, and the local Service {name} is not");
+    Problem::of(Reason::KindMismatch, message)
 }
 
 fn no_common_port(name: &ObjectKey) -> Problem {
     let message =
         format!("none of its ports has the number or name of a port of the local Service {name}");
-    Problem::new("NoCommonPort", message, "declare the same ports in both clusters")
+    Problem::of(Reason::NoCommonPort, message)
 }

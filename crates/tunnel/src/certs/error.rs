@@ -1,5 +1,7 @@
 //! What can be wrong with certificates and keys. No message quotes a key.
 
+use farside_model::Reason;
+
 /// Displays as the cause, a semicolon and the remedy.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("{}; {}", self.cause(), self.remedy())]
@@ -25,24 +27,7 @@ pub enum CertError {
 impl CertError {
     /// One word that programs can match.
     pub fn reason(&self) -> &'static str {
-        match self {
-            Self::TooLarge => "PemTooLarge",
-            Self::DamagedPem => "DamagedPem",
-            Self::NoCertificate => "NoCertificate",
-            Self::BadCertificate => "BadCertificate",
-            Self::NoKey => "NoKey",
-            Self::EncryptedKey => "EncryptedKey",
-            Self::UnsupportedKey => "UnsupportedKey",
-            Self::KeyMismatch => "KeyMismatch",
-            Self::KeyAmongRoots => "KeyAmongRoots",
-            Self::NoRoots => "NoRoots",
-            Self::NotCa { .. } => "NotCa",
-            Self::Expired { .. } => "CertificateExpired",
-            Self::NotYetValid { .. } => "CertificateNotYetValid",
-            Self::NoChainToRoot { .. } => "NoChainToRoot",
-            Self::Unusable { .. } => "UnusableChain",
-            Self::Signing(_) => "SigningFailed",
-        }
+        Reason::from(self).as_str()
     }
 
     pub fn cause(&self) -> String {
@@ -75,38 +60,32 @@ impl CertError {
 
     pub fn remedy(&self) -> &'static str {
         match self {
-            Self::TooLarge => "give only the certificates or the key",
-            Self::DamagedPem | Self::BadCertificate => {
-                "copy it again, from its BEGIN line to its END line"
-            }
             Self::NoCertificate => "give PEM text with a -----BEGIN CERTIFICATE----- block",
-            Self::NoKey => "give PEM text with a PRIVATE KEY block",
-            Self::EncryptedKey => {
-                "decrypt it with `openssl pkey -in KEY -out PLAIN`, \
-                 or with `step crypto change-pass KEY --no-password --insecure`"
-            }
-            Self::UnsupportedKey | Self::Signing(_) => {
-                "use an EC (P-256, P-384, P-521), RSA (2048 to 8192 bits) or Ed25519 key, \
-                 as PKCS#8, SEC1 or PKCS#1"
-            }
-            Self::KeyMismatch => "give the key that the certificate was requested with",
-            Self::KeyAmongRoots => {
-                "roots are public, so give certificates only, and replace that key if others saw it"
-            }
-            Self::NoRoots => "give the root certificate too (ca.crt in a Secret)",
-            Self::NotCa { .. } => {
-                "use one with CA:TRUE and keyCertSign \
-                 (step: --profile intermediate-ca, cert-manager: isCA: true)"
-            }
             Self::Expired { .. } => "renew it",
-            Self::NotYetValid { .. } => "check the clocks here and where it was signed",
-            Self::NoChainToRoot { .. } => {
-                "give the root that signed it, and add any intermediates to the certificate file"
-            }
-            Self::Unusable { .. } => {
-                "the chain's path length, name constraints and extended key usages must allow \
-                 client and server certificates for that name, and no signature may use SHA-1"
-            }
+            _ => Reason::from(self).remedy(),
+        }
+    }
+}
+
+impl From<&CertError> for Reason {
+    fn from(error: &CertError) -> Self {
+        match error {
+            CertError::TooLarge => Self::PemTooLarge,
+            CertError::DamagedPem => Self::DamagedPem,
+            CertError::NoCertificate => Self::NoCertificate,
+            CertError::BadCertificate => Self::BadCertificate,
+            CertError::NoKey => Self::NoKey,
+            CertError::EncryptedKey => Self::EncryptedKey,
+            CertError::UnsupportedKey => Self::UnsupportedKey,
+            CertError::KeyMismatch => Self::KeyMismatch,
+            CertError::KeyAmongRoots => Self::KeyAmongRoots,
+            CertError::NoRoots => Self::NoRoots,
+            CertError::NotCa { .. } => Self::NotCa,
+            CertError::Expired { .. } => Self::CertificateExpired,
+            CertError::NotYetValid { .. } => Self::CertificateNotYetValid,
+            CertError::NoChainToRoot { .. } => Self::NoChainToRoot,
+            CertError::Unusable { .. } => Self::UnusableChain,
+            CertError::Signing(_) => Self::SigningFailed,
         }
     }
 }

@@ -12,7 +12,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use farside_linkerd::header::Header;
-use farside_model::{ClusterLinkSpec, Problem};
+use farside_model::{ClusterLinkSpec, Problem, Reason as Reported};
 use parking_lot::Mutex;
 use tokio::io::AsyncReadExt;
 use tokio::net::TcpStream;
@@ -137,12 +137,12 @@ pub fn problem(refusal: &Refusal) -> Problem {
     let parts = refusal.message.rsplit_once("; ");
     let (cause, remedy) = parts.unwrap_or((&refusal.message, "correct the link"));
     let reason = match refusal.reason {
-        Reason::WrongName => "WrongGatewayIdentity",
-        Reason::UnknownCa | Reason::BadCertificate => "UntrustedPeer",
-        Reason::Expired => "CertificateExpired",
-        other => other.as_str(),
+        Reason::WrongName => Reported::WrongGatewayIdentity,
+        Reason::UnknownCa | Reason::BadCertificate => Reported::UntrustedPeer,
+        Reason::Expired => Reported::CertificateExpired,
+        other => other.into(),
     };
-    Problem::new(reason, cause, remedy)
+    Problem::of(reason, cause).with_remedy(remedy)
 }
 
 fn header(to: &Destination, domain: &str) -> Result<Header, Refusal> {

@@ -1,7 +1,7 @@
 //! This cluster's issuer and leaf as the controller last described them, and pinned roots.
 
 use farside_controller::identity::{self, CertificateStatus};
-use farside_model::{Problem, keys};
+use farside_model::{Problem, Reason, keys};
 use farside_tunnel::certs::{BACKDATE, TrustRoots};
 use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::api::core::v1::{ConfigMap, Secret};
@@ -18,7 +18,8 @@ pub async fn check(cluster: &Cluster, now: Timestamp) -> Findings {
     let stored = cluster.own::<ConfigMap>().get_opt(identity::STATUS_CONFIG_MAP).await;
     let Some(stored) = findings.read("the certificates' status", stored) else { return findings };
     let Some(status) = stored.as_ref().and_then(identity::Status::from_config_map) else {
-        findings.fail("NoCertificate", "this cluster has no certificate yet", SEE_CONTROLLER);
+        let message = "this cluster has no certificate yet";
+        findings.raise(Problem::of(Reason::NoCertificate, message).with_remedy(SEE_CONTROLLER));
         return findings;
     };
     match &status.problem {
@@ -38,11 +39,8 @@ pub async fn check(cluster: &Cluster, now: Timestamp) -> Findings {
         expiry(what, leaf.expires, overdue(leaf), SEE_CONTROLLER, now, &mut findings);
     }
     if status.replacing {
-        findings.warn(
-            "ReplacementUnfinished",
-            "a second CA is prepared, and both roots are published",
-            "link every peer again, then annotate the Secret with farside.dev/replace-ca=switch",
-        );
+        let message = "a second CA is prepared, and both roots are published";
+        findings.raise(Problem::of(Reason::ReplacementUnfinished, message));
     }
     findings
 }
@@ -55,7 +53,7 @@ async fn still_stored(cluster: &Cluster, status: &identity::Status, findings: &m
         findings.add(Status::Failed, status.issuer_gone());
     } else if gone(keys::LEAF_SECRET).await {
         let message = format!("the Secret {} does not exist", keys::LEAF_SECRET);
-        findings.fail("NoCertificate", message, SEE_CONTROLLER);
+        findings.raise(Problem::of(Reason::NoCertificate, message).with_remedy(SEE_CONTROLLER));
     }
 }
 
@@ -71,7 +69,8 @@ pub fn pinned(pem: &str, owner: &str, remedy: &str, now: Timestamp, findings: &m
         Ok(roots) => roots,
         Err(error) => {
             let message = format!("in the trustRoots of {owner}, {}", error.cause());
-            let problem = Problem::new("InvalidTrustRoots", message, error.remedy());
+            let problem =
+                Problem::of(Reason::InvalidTrustRoots, message).with_remedy(error.remedy());
             return findings.add(Status::Failed, problem);
         }
     };
@@ -92,9 +91,11 @@ pub fn expiry(
 ) {
     let (left, when) = (expires.duration_since(now), expires.strftime("%Y-%m-%d %H:%M UTC"));
     if left.is_negative() {
-        findings.fail("CertificateExpired", format!("{what} expired on {when}"), remedy);
+        let message = format!("{what} expired on {when}");
+        findings.raise(Problem::of(Reason::CertificateExpired, message).with_remedy(remedy));
     } else if left < notice {
-        findings.warn("CertificateExpiring", format!("{what} expires on {when}"), remedy);
+        let message = format!("{what} expires on {when}");
+        findings.raise(Problem::of(Reason::CertificateExpiring, message).with_remedy(remedy));
     } else {
         findings.ok(format!("{what} is valid until {when}"));
     }

@@ -1,7 +1,7 @@
 //! This cluster as an exporter: its gateway's address, its grants and what they cover.
 
 use farside_model::grant::has_export_label;
-use farside_model::{ClusterGrant, ObjectKey, keys};
+use farside_model::{ClusterGrant, ObjectKey, Problem, Reason, keys};
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Service;
 use kube::ResourceExt;
@@ -9,7 +9,6 @@ use kube::api::{ListParams, PartialObjectMeta};
 
 use super::certificates;
 use super::findings::{Findings, Status};
-use super::installation::REINSTALL;
 use crate::cluster::Cluster;
 use crate::inspect::explain::{count, list};
 
@@ -40,7 +39,7 @@ pub async fn check(cluster: &Cluster, now: Timestamp) -> Findings {
         .collect();
     if !ungranted.is_empty() {
         let message = format!("labelled for export, but in no grant: {}", list(ungranted));
-        findings.warn("NotGranted", message, "add their namespaces to a peer's ClusterGrant");
+        findings.raise(Problem::of(Reason::NotGranted, message));
     }
     findings
 }
@@ -49,7 +48,7 @@ pub async fn check(cluster: &Cluster, now: Timestamp) -> Findings {
 fn address(gateway: Option<Service>, needed: bool, findings: &mut Findings) {
     let Some(gateway) = gateway else {
         let message = format!("the Service {} does not exist", keys::GATEWAY);
-        return findings.fail("GatewayServiceMissing", message, REINSTALL);
+        return findings.raise(Problem::of(Reason::GatewayServiceMissing, message));
     };
     let spec = gateway.spec.unwrap_or_default();
     let ingress = gateway.status.and_then(|status| status.load_balancer?.ingress);
@@ -68,12 +67,8 @@ fn address(gateway: Option<Service>, needed: bool, findings: &mut Findings) {
         _ if !needed => return findings.ok("the gateway has no address, and no export needs one"),
         _ => (Status::Warning, "its Service is reachable only inside this cluster"),
     };
-    let problem = farside_model::Problem::new(
-        "NoGatewayAddress",
-        format!("peers have no address for the gateway: {cause}"),
-        "read `kubectl -n farside describe service farside-gateway`; without a load balancer, \
-         install with --gateway-service-type NodePort, or ClusterIP if this cluster only imports",
-    );
+    let message = format!("peers have no address for the gateway: {cause}");
+    let problem = Problem::of(Reason::NoGatewayAddress, message);
     findings.add(status, problem);
 }
 
@@ -81,7 +76,7 @@ fn coverage(grant: &ClusterGrant, services: &[ServiceMeta], findings: &mut Findi
     let (peer, spec) = (grant.name_any(), &grant.spec);
     if spec.namespaces.is_empty() && spec.services.is_empty() {
         let message = format!("the grant to {peer} covers nothing");
-        return findings.warn("EmptyGrant", message, "list namespaces or services in it");
+        return findings.raise(Problem::of(Reason::EmptyGrant, message));
     }
     let covered: Vec<_> = services.iter().filter(|s| covers(grant, s) && !is_mirror(s)).collect();
     findings.ok(format!("{peer} is granted {}", count(covered.len(), "Service")));
@@ -89,7 +84,10 @@ fn coverage(grant: &ClusterGrant, services: &[ServiceMeta], findings: &mut Findi
     let absent: Vec<_> = spec.services.iter().filter(|name| !exists(name)).collect();
     if !absent.is_empty() {
         let message = format!("the grant to {peer} names absent Services: {}", list(absent));
-        findings.warn("NoSuchService", message, "create them, or correct the grant");
+        findings.raise(
+            Problem::of(Reason::NoSuchService, message)
+                .with_remedy("create them, or correct the grant"),
+        );
     }
 }
 

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use farside_model::Problem;
+use farside_model::{Problem, Reason, Severity};
 use serde::Serialize;
 
 use crate::output::{Colour, Stream};
@@ -48,12 +48,13 @@ impl Findings {
         self.add(Status::Ok, Problem::new("", message, ""));
     }
 
-    pub fn warn(&mut self, reason: &str, message: impl AsRef<str>, remedy: impl AsRef<str>) {
-        self.add(Status::Warning, Problem::new(reason, message, remedy));
-    }
-
-    pub fn fail(&mut self, reason: &str, message: impl AsRef<str>, remedy: impl AsRef<str>) {
-        self.add(Status::Failed, Problem::new(reason, message, remedy));
+    /// Adds it with its reason's severity.
+    pub fn raise(&mut self, problem: Problem) {
+        let status = match problem.severity() {
+            Severity::Warning => Status::Warning,
+            Severity::Failure => Status::Failed,
+        };
+        self.add(status, problem);
     }
 
     pub fn add(&mut self, status: Status, problem: Problem) {
@@ -65,7 +66,7 @@ impl Findings {
     pub fn read<T>(&mut self, what: &str, answer: kube::Result<T>) -> Option<T> {
         let unreadable = |error: kube::Error| {
             let message = format!("cannot read {what}: {}", crate::cluster::reason(&error));
-            self.fail("NotChecked", message, "run the check again as a user who may");
+            self.raise(Problem::of(Reason::NotChecked, message));
         };
         answer.map_err(unreadable).ok()
     }

@@ -1,6 +1,6 @@
 //! The custom resources, the two Deployments, the leader and the installed version.
 
-use farside_model::{ClusterGrant, ClusterLink, Problem, keys};
+use farside_model::{ClusterGrant, ClusterLink, Problem, Reason, keys};
 use farside_runtime::VERSION;
 use k8s_openapi::api::apps::v1::Deployment;
 use k8s_openapi::api::core::v1::Pod;
@@ -12,7 +12,6 @@ use crate::cluster::{Cluster, Installation};
 use crate::inspect::survey::{Link, Survey};
 
 const AREA: &str = "installation";
-pub const REINSTALL: &str = "run `farside install` or `helm upgrade` again";
 
 /// No fault in a cluster whose links all belong to another system.
 pub fn absent(cluster: &Cluster, survey: &Survey) -> Findings {
@@ -20,7 +19,7 @@ pub fn absent(cluster: &Cluster, survey: &Survey) -> Findings {
     if survey.links.is_empty() || survey.links.iter().any(|link| link.kind == Link::KIND) {
         let message =
             format!("farside is not installed in {cluster}: it has no {}", keys::CONFIG_MAP);
-        findings.fail("NotInstalled", message, "run `farside install`, or check the context");
+        findings.raise(Problem::of(Reason::NotInstalled, message));
     }
     findings
 }
@@ -35,14 +34,16 @@ pub async fn check(
     findings.ok(format!("farside {version} is installed as {name}, with the domain {domain}"));
     if version != VERSION {
         let message = format!("this command is version {VERSION}, and the cluster has {version}");
-        findings.warn("VersionDiffers", message, format!("use the same version, or {REINSTALL}"));
+        let remedy = "use the same version, or run `farside install` or `helm upgrade` again";
+        findings.raise(Problem::of(Reason::VersionDiffers, message).with_remedy(remedy));
     }
     let one = ListParams::default().limit(1);
     let links = cluster.all::<ClusterLink>().list_metadata(&one).await.map(drop);
     let grants = cluster.all::<ClusterGrant>().list_metadata(&one).await.map(drop);
     for (kind, listed) in [("clusterlinks", links), ("clustergrants", grants)] {
         if matches!(&listed, Err(kube::Error::Api(status)) if status.code == 404) {
-            findings.fail("CrdMissing", format!("the CRD {kind}.farside.dev is gone"), REINSTALL);
+            let message = format!("the CRD {kind}.farside.dev is gone");
+            findings.raise(Problem::of(Reason::CrdMissing, message));
         }
     }
     deployment(cluster, keys::CONTROLLER, keys::CONTROLLER_PODS, &mut findings).await;
@@ -60,12 +61,13 @@ async fn deployment(cluster: &Cluster, name: &str, selector: &str, findings: &mu
     };
     let Some(deployment) = found else {
         let message = format!("the Deployment {name} does not exist");
-        return findings.fail("DeploymentMissing", message, REINSTALL);
+        return findings.raise(Problem::of(Reason::DeploymentMissing, message));
     };
     let wanted = deployment.spec.as_ref().and_then(|spec| spec.replicas).unwrap_or(1);
     if wanted == 0 {
         let remedy = format!("run `kubectl -n farside scale deploy/{name} --replicas=2`");
-        return findings.fail("ScaledToZero", format!("{name} is scaled to zero"), remedy);
+        let message = format!("{name} is scaled to zero");
+        return findings.raise(Problem::of(Reason::ScaledToZero, message).with_remedy(remedy));
     }
     let pods = cluster.own::<Pod>().list(&ListParams::default().labels(selector)).await;
     let Some(pods) = findings.read("farside's pods", pods) else { return };
@@ -78,11 +80,10 @@ async fn deployment(cluster: &Cluster, name: &str, selector: &str, findings: &mu
         None => return findings.ok(summary),
     };
     // Pods that are merely starting are routine while others serve.
-    let routine = !ready.is_empty() && fault.reason == "PodsNotReady";
-    findings.add(
-        if routine { Status::Warning } else { Status::Failed },
-        Problem::new(&fault.reason, format!("{summary}: {}", fault.message), fault.remedy),
-    );
+    let routine = !ready.is_empty() && fault.is(Reason::PodsNotReady);
+    let message = format!("{summary}: {}", fault.message);
+    findings
+        .add(if routine { Status::Warning } else { Status::Failed }, fault.with_message(message));
 }
 
 pub fn holds(pod: &Pod, kind: &str) -> bool {
@@ -95,37 +96,38 @@ fn why_unready(pod: &Pod) -> Problem {
     let mut conditions = status.conditions.into_iter().flatten();
     if let Some(unplaced) = conditions.find(|c| c.type_ == "PodScheduled" && c.status == "False") {
         let message = format!("{name} has no node ({})", unplaced.message.unwrap_or_default());
-        return Problem::new("Unschedulable", message, "free a node, or relax the pods' placement");
+        return Problem::of(Reason::Unschedulable, message);
     }
     let containers = status.container_statuses.into_iter().flatten();
     let mut waiting = containers.filter_map(|c| Some((c.image, c.state?.waiting?.reason?)));
     let log = format!("read `kubectl -n farside logs {name}`");
     match waiting.next() {
-        Some((image, reason)) if reason.contains("Image") => Problem::new(
-            "ImageUnavailable",
-            format!("{name} cannot pull {image} ({reason})"),
-            "push the image where the nodes reach it, or install with another or a pull secret",
-        ),
-        Some((_, reason)) if reason != "ContainerCreating" => {
-            Problem::new("PodFailing", format!("{name} does not run ({reason})"), log)
+        Some((image, reason)) if reason.contains("Image") => {
+            let message = format!("{name} cannot pull {image} ({reason})");
+            Problem::of(Reason::ImageUnavailable, message)
         }
-        _ if holds(pod, "ContainersReady") => Problem::new(
-            "PodsNotReady",
-            format!("{name} waits for the controller to list it in the mirrors"),
-            "see that a controller leads, and that it may write EndpointSlices and pods/status",
-        ),
-        _ => Problem::new("PodsNotReady", format!("{name} is not ready"), log),
+        Some((_, reason)) if reason != "ContainerCreating" => {
+            let message = format!("{name} does not run ({reason})");
+            Problem::of(Reason::PodFailing, message).with_remedy(log)
+        }
+        _ if holds(pod, "ContainersReady") => {
+            let message = format!("{name} waits for the controller to list it in the mirrors");
+            let remedy =
+                "see that a controller leads, and that it may write EndpointSlices and pods/status";
+            Problem::of(Reason::PodsNotReady, message).with_remedy(remedy)
+        }
+        _ => Problem::of(Reason::PodsNotReady, format!("{name} is not ready")).with_remedy(log),
     }
 }
 
 fn why_absent(deployment: &Deployment) -> Problem {
     let mut conditions = deployment.status.iter().flat_map(|s| s.conditions.iter().flatten());
     match conditions.find(|c| c.type_ == "ReplicaFailure").and_then(|c| c.message.as_ref()) {
-        Some(refusal) => Problem::new("PodsRefused", refusal, "lift that quota or policy"),
-        None => Problem::new(
-            "PodsNotReady",
-            "the others do not exist yet",
-            "wait a moment, then read `kubectl -n farside get events`",
-        ),
+        Some(refusal) => Problem::of(Reason::PodsRefused, refusal),
+        None => {
+            let message = "the others do not exist yet";
+            let remedy = "wait a moment, then read `kubectl -n farside get events`";
+            Problem::of(Reason::PodsNotReady, message).with_remedy(remedy)
+        }
     }
 }

@@ -1,8 +1,8 @@
 //! One link: its connection, the peer's version, clock and certificate, and its mirrors.
 
-use farside_model::Problem;
 use farside_model::link::GatewayProtocol;
 use farside_model::report::ServiceReport;
+use farside_model::{Problem, Reason};
 use jiff::{SignedDuration, Timestamp};
 
 use super::certificates;
@@ -29,11 +29,12 @@ pub fn check(link: &Link, survey: &Survey, now: Timestamp) -> Findings {
     match (link.outage(), link.live) {
         (Some(outage), _) if findings.has(&outage.reason) => {}
         (Some(outage), _) => findings.add(Status::Failed, outage),
-        (None, false) => findings.warn(
-            "StatusUnconfirmed",
-            format!("the stored status says that {name} is connected, but no controller confirms"),
-            "mend the controller first",
-        ),
+        (None, false) => {
+            let message = format!(
+                "the stored status says that {name} is connected, but no controller confirms"
+            );
+            findings.raise(Problem::of(Reason::StatusUnconfirmed, message))
+        }
         (None, true) => {
             let latency = link.report.round_trip_ms.map(|ms| format!(", {ms:.1} ms away"));
             findings.ok(format!("{name} answers at {addresses}{}", latency.unwrap_or_default()));
@@ -49,22 +50,22 @@ fn peer(link: &Link, survey: &Survey, now: Timestamp, findings: &mut Findings) {
     let (name, peer) = (link.name(), &link.report.peer);
     match survey.installation.as_ref().map(|installed| &installed.version) {
         _ if peer.version.is_empty() => {}
-        Some(own) if *own != peer.version => findings.warn(
-            "VersionDiffers",
-            format!("{name} runs farside {}, and this cluster {own}", peer.version),
-            "they work together; upgrade the older one when it suits",
-        ),
+        Some(own) if *own != peer.version => {
+            let message = format!("{name} runs farside {}, and this cluster {own}", peer.version);
+            findings.raise(Problem::of(Reason::VersionDiffers, message))
+        }
         _ => findings.ok(format!("{name} runs farside {} too", peer.version)),
     }
     if let Some(skew) = peer.clock_skew_ms {
         let side = if skew < 0 { "behind" } else { "ahead of" };
         let seconds = skew.unsigned_abs() / 1000;
         let message = format!("{name}'s clock was {seconds} s {side} ours when the link connected");
-        let remedy = "synchronise the nodes' clocks; from an hour, new certificates are refused";
         match skew.unsigned_abs() {
             ..SKEW_WARNING_MS => findings.ok(format!("{name}'s clock agrees with ours")),
-            SKEW_WARNING_MS..SKEW_FAILURE_MS => findings.warn("ClockSkew", message, remedy),
-            _ => findings.fail("ClockSkew", message, remedy),
+            SKEW_WARNING_MS..SKEW_FAILURE_MS => {
+                findings.add(Status::Warning, Problem::of(Reason::ClockSkew, message))
+            }
+            _ => findings.raise(Problem::of(Reason::ClockSkew, message)),
         }
     }
     if let Some(expires) = peer.certificate_expiry {
@@ -82,14 +83,12 @@ fn catalog(link: &Link, findings: &mut Findings) {
             true => "the grant there covers its namespace and that ",
             false => "",
         };
-        return findings.warn(
-            "EmptyCatalog",
-            format!("{name} admits this cluster, but no Service is imported from it"),
-            format!(
-                "label one mirror.linkerd.io/exported=true in {name}, and see that {grant}the \
+        let message = format!("{name} admits this cluster, but no Service is imported from it");
+        let remedy = format!(
+            "label one mirror.linkerd.io/exported=true in {name}, and see that {grant}the \
                  link's selector matches"
-            ),
         );
+        return findings.raise(Problem::of(Reason::EmptyCatalog, message).with_remedy(remedy));
     }
     let (offered, mirrored) = (count(services.len(), "Service"), link.mirrored);
     findings.ok(format!("{name} offers {offered}; {mirrored} mirrored"));
@@ -97,7 +96,7 @@ fn catalog(link: &Link, findings: &mut Findings) {
     let unused: Vec<_> = link.spec.original_names.iter().filter(unused).collect();
     if !unused.is_empty() {
         let message = format!("{name} exports nothing for originalNames {}", explain::list(unused));
-        findings.warn("OriginalNameUnused", message, "export it there, or correct the link");
+        findings.raise(Problem::of(Reason::OriginalNameUnused, message));
     }
 }
 
@@ -110,25 +109,25 @@ fn mirrors(link: &Link, findings: &mut Findings) {
     }
     if let Some((status, _)) = unlisted.first() {
         let message = format!("{} more findings on mirrors", unlisted.len());
-        findings.add(*status, Problem::new("MoreProblems", message, "`farside mirrors` has all"));
+        findings.add(*status, Problem::of(Reason::MoreProblems, message));
     }
 }
 
 fn mirror(link: &Link, service: &ServiceReport) -> Vec<(Status, Problem)> {
     let about = |status, problem: &Problem| {
         let message = format!("{}: {}", service.source, problem.message);
-        (status, Problem::new(&problem.reason, message, &problem.remedy))
+        (status, problem.clone().with_message(message))
     };
     let mut found: Vec<_> = service.problems.iter().map(|p| about(Status::Failed, p)).collect();
     if service.mirror.is_none() && found.is_empty() {
-        let remedy = "wait a moment, then read the controller's log";
-        let missing = Problem::new("MirrorMissing", "it has no mirror yet", remedy);
+        let missing = Problem::of(Reason::MirrorMissing, "it has no mirror yet");
         found.push(about(Status::Failed, &missing));
     }
     found.extend(service.warnings.iter().map(|warning| about(Status::Warning, warning)));
     if service.mirror.is_some() && !service.ready {
         let remedy = format!("look at its pods in {}", link.name());
-        let idle = Problem::new("NoReadyPods", "none of its pods is ready", remedy);
+        let message = "none of its pods is ready";
+        let idle = Problem::of(Reason::NoReadyPods, message).with_remedy(remedy);
         found.push(about(Status::Warning, &idle));
     }
     let original = service.original_name.as_ref().map(explain::original_name);

@@ -1,6 +1,6 @@
 //! Asks the API server whether each component still has the rights that `install` gives it.
 
-use farside_model::keys;
+use farside_model::{Problem, Reason, keys};
 use futures::{StreamExt, TryStreamExt, stream};
 use k8s_openapi::api::authorization::v1::{
     ResourceAttributes, SubjectAccessReview, SubjectAccessReviewSpec,
@@ -9,8 +9,7 @@ use k8s_openapi::api::rbac::v1::PolicyRule;
 use kube::api::PostParams;
 use serde_json::Value;
 
-use super::findings::Findings;
-use super::installation::REINSTALL;
+use super::findings::{Findings, Status};
 use crate::cluster::Cluster;
 use crate::inspect::explain;
 use crate::setup::install::rbac;
@@ -34,13 +33,15 @@ pub async fn check(cluster: &Cluster) -> Findings {
             Ok(lacks) if lacks.is_empty() => findings.ok(format!("{account} has its rights")),
             Ok(lacks) => {
                 let message = format!("{account} may not {}", explain::list(lacks));
-                findings.fail("RbacMissing", message, format!("{REINSTALL}, to restore its roles"));
+                findings.raise(Problem::of(Reason::RbacMissing, message));
             }
-            Err(error) => findings.warn(
-                "NotChecked",
-                format!("cannot review {account}'s rights: {}", crate::cluster::reason(&error)),
-                "run the check as a user who may create subjectaccessreviews",
-            ),
+            Err(error) => {
+                let cause = crate::cluster::reason(&error);
+                let message = format!("cannot review {account}'s rights: {cause}");
+                let remedy = "run the check as a user who may create subjectaccessreviews";
+                let problem = Problem::of(Reason::NotChecked, message).with_remedy(remedy);
+                findings.add(Status::Warning, problem);
+            }
         }
     }
     findings

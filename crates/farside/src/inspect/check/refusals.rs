@@ -2,12 +2,12 @@
 
 use std::collections::BTreeMap;
 
-use farside_model::keys;
+use farside_model::{Problem, Reason, keys};
 use futures::future::join_all;
 use k8s_openapi::api::core::v1::Pod;
 use kube::api::ListParams;
 
-use super::findings::Findings;
+use super::findings::{Findings, Status};
 use super::installation::holds;
 use crate::cluster::Cluster;
 use crate::inspect::explain::count;
@@ -16,16 +16,16 @@ use crate::inspect::forward;
 const COUNTER: &str = "farside_gateway_refusals_total{";
 const MAX_LISTED: usize = 20;
 /// The reasons that are about who called.
-const CAUSES: [(&str, &str); 4] = [
-    ("CallerNotAllowed", "farside.dev/allow-from does not name the caller"),
-    ("InvalidAnnotation", "farside.dev/allow-from cannot be parsed"),
-    ("OtherNamespace", "the link has clients: SameNamespace"),
-    ("UnknownCaller", "the caller's address is no pod's"),
+const CAUSES: [(Reason, &str); 4] = [
+    (Reason::CallerNotAllowed, "farside.dev/allow-from does not name the caller"),
+    (Reason::InvalidAnnotation, "farside.dev/allow-from cannot be parsed"),
+    (Reason::OtherNamespace, "the link has clients: SameNamespace"),
+    (Reason::UnknownCaller, "the caller's address is no pod's"),
 ];
 
 #[derive(Debug, PartialEq, Eq, PartialOrd, Ord)]
 struct Refused<'a> {
-    reason: &'a str,
+    reason: Reason,
     cause: &'a str,
     what: String,
 }
@@ -40,11 +40,11 @@ pub async fn check(cluster: &Cluster) -> Findings {
     for page in join_all(serving.map(|pod| forward::page(cluster, pod, "/metrics"))).await {
         match page {
             Ok(page) => pages.push(page),
-            Err(error) => findings.warn(
-                "NotChecked",
-                crate::output::sentence(&error),
-                "read that pod's log, and see that you may port-forward to it",
-            ),
+            Err(error) => {
+                let remedy = "read that pod's log, and see that you may port-forward to it";
+                let problem = Problem::of(Reason::NotChecked, crate::output::sentence(&error));
+                findings.add(Status::Warning, problem.with_remedy(remedy));
+            }
         }
     }
     let mut totals = BTreeMap::<_, usize>::new();
@@ -57,11 +57,10 @@ pub async fn check(cluster: &Cluster) -> Findings {
     let mut totals = Vec::from_iter(totals);
     totals.sort_by_key(|(_, times)| std::cmp::Reverse(*times));
     for (Refused { reason, cause, what }, times) in totals.into_iter().take(MAX_LISTED) {
-        findings.warn(
-            reason,
-            format!("{} {what} refused so far: {cause}", count(times, "connection")),
-            "the gateways' logs name each caller; `farside trace NAME --from POD` tries one",
-        );
+        let message = format!("{} {what} refused so far: {cause}", count(times, "connection"));
+        let remedy =
+            "the gateways' logs name each caller; `farside trace NAME --from POD` tries one";
+        findings.raise(Problem::of(reason, message).with_remedy(remedy));
     }
     findings
 }
@@ -73,11 +72,12 @@ fn parse(line: &str) -> Option<(Refused<'static>, usize)> {
         let value = labels.split(',').find_map(|pair| pair.strip_prefix(name)?.strip_prefix('='));
         value.unwrap_or_default().trim_matches('"')
     };
-    let (reason, cause) = CAUSES.into_iter().find(|(reason, _)| *reason == label("reason"))?;
+    let (reason, cause) =
+        CAUSES.into_iter().find(|(reason, _)| reason.as_str() == label("reason"))?;
     let (peer, service) = (label("peer"), format!("{}/{}", label("namespace"), label("service")));
     let what = match label("direction") {
         // The importer may try again once it knows a new pod, so only its own count is final.
-        "inbound" if reason == "UnknownCaller" => return None,
+        "inbound" if reason == Reason::UnknownCaller => return None,
         "inbound" => format!("from {peer} to {service}"),
         _ => format!("to {service} in {peer}"),
     };

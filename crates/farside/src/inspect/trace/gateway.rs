@@ -2,7 +2,7 @@
 
 use farside_model::report::{Hop, TRACE_PATH};
 use farside_model::routes::{Route, Shard};
-use farside_model::{ObjectKey, Problem, keys};
+use farside_model::{ObjectKey, Problem, Reason, keys};
 use futures::future::join_all;
 use k8s_openapi::api::core::v1::{ConfigMap, Pod};
 use kube::ResourceExt;
@@ -15,7 +15,8 @@ use crate::inspect::forward;
 const HOP: &str = "route";
 /// Each one makes a real connection to the pod.
 const MAX_GATEWAYS: usize = 8;
-const ABOUT_CALLERS: [&str; 3] = ["UnknownCaller", "OtherNamespace", "CallerNotAllowed"];
+const ABOUT_CALLERS: [Reason; 3] =
+    [Reason::UnknownCaller, Reason::OtherNamespace, Reason::CallerNotAllowed];
 
 impl Tracer<'_> {
     pub(super) async fn through_gateways(&mut self, entry: &Entry) -> Result<(), Stop> {
@@ -59,7 +60,7 @@ impl Tracer<'_> {
             Some(Err(error)) => format!("in the ConfigMap {name}, {error}"),
             None => format!("the ConfigMap {name}, which holds port {port}, does not exist"),
         };
-        Err(self.stale(HOP, &ObjectKey::default(), "NoRoute", message))
+        Err(self.stale(HOP, &ObjectKey::default(), Reason::NoRoute, message))
     }
 
     async fn listed_pods(&self, entry: &Entry) -> Result<Vec<Pod>, Stop> {
@@ -72,17 +73,17 @@ impl Tracer<'_> {
             };
             pods.iter().find(has_address).cloned().ok_or_else(|| {
                 let message = format!("the mirror lists {address}, which is no gateway pod");
-                self.stale(HOP, &ObjectKey::default(), "StaleGateway", message)
+                self.stale(HOP, &ObjectKey::default(), Reason::StaleGateway, message)
             })
         };
         entry.gateways.iter().take(MAX_GATEWAYS).map(pod_at).collect()
     }
 
     fn with_advice(&self, problem: &Problem) -> Problem {
-        if self.caller.is_some() || !ABOUT_CALLERS.contains(&problem.reason.as_str()) {
+        if self.caller.is_some() || !ABOUT_CALLERS.into_iter().any(|reason| problem.is(reason)) {
             return problem.clone();
         }
         let remedy = format!("trace with --from POD to stand in for a client; {}", problem.remedy);
-        Problem::new(&problem.reason, &problem.message, remedy)
+        problem.clone().with_remedy(remedy)
     }
 }

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use farside_model::report::Hop;
-use farside_model::{ObjectKey, Problem, keys};
+use farside_model::{ObjectKey, Problem, Reason, keys};
 use k8s_openapi::api::core::v1::{Service, ServicePort};
 use k8s_openapi::api::discovery::v1::{Endpoint, EndpointSlice};
 use kube::api::ListParams;
@@ -69,7 +69,7 @@ impl Tracer<'_> {
             let address = endpoint.addresses.first().map_or("", String::as_str);
             let Some(mirror) = services.iter().find(|s| cluster_ip(s) == Some(address)) else {
                 let message = format!("no pod mirror in {} has {address}", root.namespace);
-                return Err(self.stale("pod mirror", root, "MirrorMissing", message));
+                return Err(self.stale("pod mirror", root, Reason::MirrorMissing, message));
             };
             let ports = slice.ports.iter().flatten();
             let mut tcp = ports.filter(|port| is_tcp(port.protocol.as_deref()));
@@ -111,21 +111,30 @@ impl Tracer<'_> {
         if hop == "mirror" && !sources.is_empty() && sources.iter().all(|(_, s)| !s.ready) {
             let peers = explain::list(sources.iter().map(|(link, _)| link.name()));
             let message = format!("{key} has no endpoints: no pod is ready in {peers}");
-            return Stop::at(hop, Problem::new("NoReadyPods", message, "look at the pods there"));
+            return Stop::at(hop, Problem::of(Reason::NoReadyPods, message));
         }
-        self.stale(hop, &key, "NoGateway", format!("{key} lists no gateway pod for that port"))
+        self.stale(
+            hop,
+            &key,
+            Reason::NoGateway,
+            format!("{key} lists no gateway pod for that port"),
+        )
     }
 
     /// An object is not as the controller would have it; its own reason is better than ours.
-    pub(super) fn stale(&self, hop: &str, key: &ObjectKey, reason: &str, message: String) -> Stop {
+    pub(super) fn stale(
+        &self,
+        hop: &str,
+        key: &ObjectKey,
+        reason: Reason,
+        message: String,
+    ) -> Stop {
         let cause = self.survey.leader.clone().err().or_else(|| self.reported(key));
-        Stop::at(
-            hop,
-            match cause {
-                Some(c) => Problem::new(reason, format!("{message}: {}", c.message), c.remedy),
-                None => Problem::new(reason, message, "run `farside check`"),
-            },
-        )
+        let (message, remedy) = match cause {
+            Some(cause) => (format!("{message}: {}", cause.message), cause.remedy),
+            None => (message, "run `farside check`".to_owned()),
+        };
+        Stop::at(hop, Problem::of(reason, message).with_remedy(remedy))
     }
 }
 
@@ -135,11 +144,7 @@ fn service_port(service: &Service, wanted: Option<u16>) -> Result<&ServicePort, 
     tcp.clone().find(|port| wanted.is_none_or(|wanted| port.port == i32::from(wanted))).ok_or_else(
         || {
             let (name, known) = (service.name_any(), explain::list(tcp.map(|port| port.port)));
-            Problem::new(
-                "NoSuchPort",
-                format!("{name} lacks that TCP port; it has: {known}"),
-                "declare the port on the exported Service, or list it in farside.dev/ports there",
-            )
+            Problem::of(Reason::NoSuchPort, format!("{name} lacks that TCP port; it has: {known}"))
         },
     )
 }

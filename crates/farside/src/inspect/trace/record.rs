@@ -3,7 +3,7 @@
 use std::net::IpAddr;
 
 use farside_model::report::ServiceReport;
-use farside_model::{ObjectKey, Problem, keys};
+use farside_model::{ObjectKey, Problem, Reason, keys};
 use k8s_openapi::api::core::v1::Service;
 use k8s_openapi::api::discovery::v1::{Endpoint, EndpointSlice};
 use kube::api::ListParams;
@@ -95,18 +95,15 @@ impl Tracer<'_> {
         if !own && !merged && !record.slices.iter().any(is_ours) {
             return Err(self.reported(service).unwrap_or_else(|| {
                 let message = format!("{service} is a Service of this cluster, and no mirror");
-                Problem::new("NotAMirror", message, "`farside mirrors` lists the mirrors' names")
+                Problem::of(Reason::NotAMirror, message)
             }));
         }
         match (record.cluster_ip(), hostname) {
             (Some(address), None) => return Ok(address.parse().into_iter().collect()),
             (Some(_), Some(_)) => {
-                return Err(Problem::new(
-                    "NotHeadless",
-                    format!("{service} is a ClusterIP Service, so its pods have no names"),
-                    "export a headless Service whose pods have hostnames (or set \
-                     farside.dev/pod-names), over a link without headless: false",
-                ));
+                let message =
+                    format!("{service} is a ClusterIP Service, so its pods have no names");
+                return Err(Problem::of(Reason::NotHeadless, message));
             }
             (None, _) => {}
         }
@@ -122,24 +119,20 @@ impl Tracer<'_> {
         let pods = || sources.iter().flat_map(|(_, service)| &service.pods);
         let peers = explain::list(sources.iter().map(|(link, _)| link.name()));
         let pod = pods().find(|pod| Some(&pod.hostname) == hostname.as_ref());
-        let unready = |message: String| {
-            let remedy = "look at the pod where it runs; as inside one cluster, only \
-                          publishNotReadyAddresses keeps an unready pod in DNS";
-            Problem::new("PodNotReady", message, remedy)
-        };
+        let unready = |message: String| Problem::of(Reason::PodNotReady, message);
         match (hostname, pod) {
-            (Some(host), Some(pod)) if pod.retained => Problem::new(
-                "PodGone",
-                format!("{host} is gone from {peers}; its address {} is kept", pod.address),
-                "start the pod again",
-            ),
+            (Some(host), Some(pod)) if pod.retained => {
+                let message =
+                    format!("{host} is gone from {peers}; its address {} is kept", pod.address);
+                Problem::of(Reason::PodGone, message)
+            }
             (Some(host), Some(pod)) if !pod.ready => unready(format!("{host} is not ready")),
             _ if let Some(problem) = self.reported(service) => problem,
             (Some(host), None) if record.endpoints().next().is_none() => {
                 let all = record.slices.iter().flat_map(|slice| &slice.endpoints);
                 let known = explain::list(all.filter_map(|endpoint| endpoint.hostname.as_ref()));
                 let message = format!("{service} has no pod {host}; it has: {known}");
-                Problem::new("NoSuchPod", message, "check the name, and the pods in the peer")
+                Problem::of(Reason::NoSuchPod, message)
             }
             (Some(host), _) => unready(format!("{host} is not ready")),
             (None, _) => unready(format!("no pod of {service} is ready")),
@@ -150,7 +143,7 @@ impl Tracer<'_> {
         if readings.is_empty() {
             let message = format!("{} names no Service of this cluster or a peer", target.name);
             let remedy = format!("write [POD.]SERVICE.NAMESPACE[.svc.{}]", self.survey.domain());
-            return Problem::new("UnknownDomain", message, remedy);
+            return Problem::of(Reason::UnknownDomain, message).with_remedy(remedy);
         }
         let keys = || readings.iter().map(|reading| &reading.service);
         let unpublished = self.survey.services().find_map(|(link, service)| {
@@ -163,24 +156,24 @@ impl Tracer<'_> {
                 service.source,
                 link.name()
             );
-            Some(Problem::new("NoOriginalName", format!("{original} does not exist here"), remedy))
+            let message = format!("{original} does not exist here");
+            Some(Problem::of(Reason::NoOriginalName, message).with_remedy(remedy))
         });
         let suffixed =
             |link: &&Link| keys().any(|k| k.name.ends_with(&format!("-{}", link.name())));
         let outage = self.survey.links.iter().filter(suffixed).find_map(Link::outage);
         let absent = format!("there is no Service {}", explain::list(keys()));
         let hindrance = self.survey.leader.clone().err().or(outage).map(|cause| {
-            Problem::new(&cause.reason, format!("{absent}, and {}", cause.message), cause.remedy)
+            let message = format!("{absent}, and {}", cause.message);
+            cause.with_message(message)
         });
         keys().find_map(|key| self.reported(key)).or(unpublished).or(hindrance).unwrap_or_else(
             || {
-                Problem::new(
-                    "NoSuchService",
-                    format!("{absent}, and no peer offers one"),
-                    "give the importing cluster as --context; in the peer, label the Service \
+let message = format!("{absent}, and no peer offers one");
+let remedy = "give the importing cluster as --context; in the peer, label the Service \
                      farside.dev/exported=true and see that the grant covers its namespace; \
-                     `farside mirrors` lists what is offered",
-                )
+                     `farside mirrors` lists what is offered";
+                Problem::of(Reason::NoSuchService, message).with_remedy(remedy)
             },
         )
     }
@@ -213,12 +206,9 @@ impl Tracer<'_> {
 fn wrong_answer(reading: &Reading, expected: &str, found: &[IpAddr]) -> Problem {
     let message = format!("{expected}, but the cluster's DNS answers: {}", explain::list(found));
     if reading.foreign.is_some() {
-        let remedy = "append what `farside dns` prints to CoreDNS's Corefile";
-        return Problem::new("PeerDomainNotServed", message, remedy);
+        return Problem::of(Reason::PeerDomainNotServed, message);
     }
-    let remedy = "try again when its cache has expired (30 s); if that does not help, see that \
-                  farside was installed with the cluster's real domain";
-    Problem::new("DnsDisagrees", message, remedy)
+    Problem::of(Reason::DnsDisagrees, message)
 }
 
 pub fn cluster_ip(service: &Service) -> Option<&str> {
