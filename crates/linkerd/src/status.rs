@@ -60,9 +60,7 @@ impl LinkStatus {
 
 impl Condition {
     pub fn problem(&self) -> Option<Problem> {
-        let parts = self.message.split_once("; ");
-        let (cause, remedy) = parts.unwrap_or((&self.message, "read the controller's log"));
-        (self.status == "False").then(|| Problem::new(&self.reason, cause, remedy))
+        (self.status == "False").then(|| Problem::of_condition(&self.reason, &self.message))
     }
 }
 

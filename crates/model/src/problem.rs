@@ -36,6 +36,11 @@ impl Problem {
         }
     }
 
+    /// From a status condition. Its message holds the remedy too, and stays whole.
+    pub fn of_condition(reason: &str, message: &str) -> Self {
+        Self::new(reason, message, Reason::from_word(reason).unwrap_or(Reason::Error).remedy())
+    }
+
     /// The same problem, with a remedy that fits the case better.
     #[must_use]
     pub fn with_remedy(self, remedy: impl AsRef<str>) -> Self {
@@ -71,7 +76,11 @@ impl Problem {
 
 impl fmt::Display for Problem {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}; {}", self.message, self.remedy)
+        // The message of a condition may have said it already.
+        match self.message.ends_with(&self.remedy) {
+            true => f.write_str(&self.message),
+            false => write!(f, "{}; {}", self.message, self.remedy),
+        }
     }
 }
 
@@ -106,6 +115,17 @@ mod tests {
         assert_eq!(problem.known_reason(), Some(Reason::EmptyGrant));
         assert_eq!(problem.severity(), Severity::Warning);
         assert_eq!(problem.to_string(), "it covers nothing; list namespaces or services in it");
+    }
+
+    #[test]
+    fn a_conditions_message_stays_whole() {
+        let message = "a webhook says: no; never; remove that cause";
+        let known = Problem::of_condition("WriteRefused", message);
+        assert_eq!(known, Problem::of(Reason::WriteRefused, message));
+        let stored = Problem::of(Reason::NoGrant, "there is none").to_string();
+        assert_eq!(Problem::of_condition("NoGrant", &stored).to_string(), stored);
+        let novel = Problem::of_condition("Novel", message);
+        assert_eq!(novel, Problem::new("Novel", message, "read the controller's log"));
     }
 
     #[test]

@@ -63,7 +63,5 @@ pub fn problem_of(peer: &str, refusal: &Refusal) -> Problem {
         ),
         _ => format!("check the log of {peer}'s gateway, and its version"),
     };
-    // The tunnel's messages are written for logs, and end in a shorter remedy of their own.
-    let cause = refusal.message.split_once("; ").map_or(&*refusal.message, |(cause, _)| cause);
-    Problem::of(reason, cause).with_remedy(remedy)
+    Problem::of(reason, &refusal.message).with_remedy(remedy)
 }

@@ -137,11 +137,8 @@ fn stored_report(object: &ClusterLink) -> LinkReport {
     let mut report = LinkReport { name: object.name_any(), ..LinkReport::default() };
     if let Some(condition) = status.condition(CONNECTED) {
         report.connected = condition.status == "True";
-        // The condition's message is a cause and a remedy in one.
-        let parts = condition.message.split_once("; ");
-        let (cause, remedy) = parts.unwrap_or((&condition.message, "read the controller's log"));
-        report.problem =
-            (!report.connected).then(|| Problem::new(&condition.reason, cause, remedy));
+        report.problem = (!report.connected)
+            .then(|| Problem::of_condition(&condition.reason, &condition.message));
     }
     report.peer.version = status.peer_version;
     for listed in status.problems {

@@ -28,7 +28,7 @@ pub async fn resolve(name: &str) -> Resolved {
 }
 
 pub fn no_addresses() -> Refusal {
-    Refusal::new(Reason::Unresolved, "the link has no gateway address; run `farside link` again")
+    Refusal::new(Reason::Unresolved, "the link has no gateway address")
 }
 
 /// Yields all addresses whenever a name has been looked up, or else why there are none. A name

@@ -73,10 +73,7 @@ pub async fn secure(
     deadline: Instant,
 ) -> Result<Secured, Refusal> {
     let unreachable = |fault: &dyn std::fmt::Display| {
-        let message = format!(
-            "cannot connect to {address}: {fault}; check the address, and firewalls on the way"
-        );
-        Refusal::new(Reason::Unreachable, message)
+        Refusal::new(Reason::Unreachable, format!("cannot connect to {address}: {fault}"))
     };
     let socket = timeout_at(deadline, TcpStream::connect(address)).await;
     let socket = socket.map_err(|_| unreachable(&"no answer"))?.map_err(|e| unreachable(&e))?;

@@ -221,7 +221,10 @@ impl Keeper {
         let peer = &self.config.peer;
         match connected {
             Ok(()) => tracing::info!(peer, "connected"),
-            Err(why) => tracing::warn!(peer, reason = why.reason.as_str(), "no tunnel: {why}"),
+            Err(why) => {
+                let remedy = farside_model::Reason::from(why.reason).remedy();
+                tracing::warn!(peer, reason = why.reason.as_str(), "no tunnel: {why}; {remedy}");
+            }
         }
     }
 }

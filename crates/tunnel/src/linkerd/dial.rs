@@ -84,10 +84,8 @@ impl Dialer {
     }
 
     async fn dial_one(&self, address: SocketAddr) -> Result<(Stream, Connected), Refusal> {
-        let unreachable = |fault: &dyn std::fmt::Display| {
-            let message = format!("{fault}; check the address, and firewalls on the way");
-            Refusal::new(Reason::Unreachable, message)
-        };
+        let unreachable =
+            |fault: &dyn std::fmt::Display| Refusal::new(Reason::Unreachable, fault.to_string());
         let dial = async {
             let name = ServerName::try_from(self.config.identity.clone());
             let name = name.map_err(|_| self.wrong_identity("is not a DNS name"))?;
@@ -118,21 +116,15 @@ impl Dialer {
         let reason = tls::reason_of(fault);
         let fault = match reason {
             Reason::WrongName => return self.wrong_identity("is not in the certificate shown"),
-            Reason::UnknownCa => {
-                "is not signed by the link's trust roots; run `farside link` again"
-            }
-            Reason::Expired => "has expired or is not yet valid; check the mesh and both clocks",
-            _ => "cannot be used; check the mesh with `linkerd check`",
+            Reason::UnknownCa => "is not signed by the link's trust roots",
+            Reason::Expired => "has expired or is not yet valid",
+            _ => "cannot be used",
         };
         Refusal::new(reason, format!("the certificate of Linkerd's gateway {fault}"))
     }
 
     fn wrong_identity(&self, fault: &str) -> Refusal {
-        let message = format!(
-            "the link's gatewayIdentity {:?} {fault}; compare it with the gateway's Service, or run \
-             `farside link` again",
-            self.config.identity
-        );
+        let message = format!("the link's gatewayIdentity {:?} {fault}", self.config.identity);
         Refusal::new(Reason::WrongName, message)
     }
 }
@@ -140,10 +132,7 @@ impl Dialer {
 /// The gateway's refusal of our certificate, if that is what `error` is.
 pub fn alert(error: &io::Error) -> Option<Refusal> {
     let rustls::Error::AlertReceived(alert) = tls_error(error)? else { return None };
-    let message = format!(
-        "Linkerd's gateway refuses our certificate ({alert:?}); install farside with an issuer \
-         under one of the mesh's trust anchors"
-    );
+    let message = format!("Linkerd's gateway refuses our certificate ({alert:?})");
     Some(Refusal::new(Reason::RefusedByPeer, message))
 }
 
@@ -152,7 +141,6 @@ fn tls_error(error: &io::Error) -> Option<&rustls::Error> {
 }
 
 fn not_a_gateway(fault: &dyn std::fmt::Display) -> Refusal {
-    let message =
-        format!("what answers is not Linkerd's gateway ({fault}); check the link's addresses");
+    let message = format!("what answers is not Linkerd's gateway ({fault})");
     Refusal::new(Reason::ProtocolError, message)
 }

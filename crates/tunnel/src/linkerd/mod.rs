@@ -104,8 +104,7 @@ impl Client {
             Ok(Err(error)) => Err(dial::alert(&error).unwrap_or_else(|| {
                 let message = format!(
                     "Linkerd's gateway hung up on {header}: it has no ready pod, the pod refuses \
-                     that port, a policy denies us, or the link's clusterDomain is wrong; the log \
-                     of its linkerd-proxy says which, at the level debug"
+                     that port, a policy denies us, or the link's clusterDomain is wrong"
                 );
                 Refusal::new(Reason::PodUnreachable, message)
             })),
@@ -132,17 +131,28 @@ impl Drop for Client {
     }
 }
 
-/// A refusal of this module, which has its remedy after its cause.
+/// Names a refusal of this module, and adds the remedy.
 pub fn problem(refusal: &Refusal) -> Problem {
-    let parts = refusal.message.rsplit_once("; ");
-    let (cause, remedy) = parts.unwrap_or((&refusal.message, "correct the link"));
     let reason = match refusal.reason {
         Reason::WrongName => Reported::WrongGatewayIdentity,
         Reason::UnknownCa | Reason::BadCertificate => Reported::UntrustedPeer,
         Reason::Expired => Reported::CertificateExpired,
         other => other.into(),
     };
-    Problem::of(reason, cause).with_remedy(remedy)
+    let remedy = match refusal.reason {
+        Reason::Unreachable => "check the address, and firewalls on the way",
+        Reason::ProtocolError => "check the link's addresses",
+        Reason::WrongName => reason.remedy(),
+        Reason::UnknownCa => "run `farside link` again",
+        Reason::Expired => "check the mesh and both clocks",
+        Reason::BadCertificate => "check the mesh with `linkerd check`",
+        Reason::RefusedByPeer => {
+            "install farside with an issuer under one of the mesh's trust anchors"
+        }
+        Reason::PodUnreachable => "the log of its linkerd-proxy says which, at the level debug",
+        _ => "correct the link",
+    };
+    Problem::of(reason, &refusal.message).with_remedy(remedy)
 }
 
 fn header(to: &Destination, domain: &str) -> Result<Header, Refusal> {

@@ -6,8 +6,7 @@ use super::Failure;
 use crate::refusal::printable;
 use crate::{Reason, Refusal};
 
-const NOT_A_GATEWAY: &str =
-    "what answers there does not speak farside's protocol; check the link's gateway addresses";
+const NOT_A_GATEWAY: &str = "what answers there does not speak farside's protocol";
 
 /// Why we could not shake hands with the gateway of `peer`.
 pub fn explain_server_fault(failure: &Failure, peer: &str) -> Refusal {
@@ -24,9 +23,9 @@ pub fn explain_server_fault(failure: &Failure, peer: &str) -> Refusal {
     };
     let reason = reason_of(error);
     let fault = match reason {
-        Reason::UnknownCa => "is not signed by the link's trust roots; run `farside link` again",
-        Reason::WrongName => "names another cluster; check the link's name and gateway addresses",
-        Reason::Expired => "has expired or is not yet valid; check its controller and both clocks",
+        Reason::UnknownCa => "is not signed by the link's trust roots",
+        Reason::WrongName => "names another cluster",
+        Reason::Expired => "has expired or is not yet valid",
         _ => &printable(&format!("cannot be used: {error}")),
     };
     Refusal::new(reason, format!("the certificate shown for {peer} {fault}"))
@@ -65,20 +64,13 @@ pub fn explain_alert(alert: AlertDescription) -> Refusal {
     use AlertDescription::*;
     let (reason, message) = match alert {
         CloseNotify => (Reason::Unreachable, "the peer closed the tunnel"),
-        AccessDenied => (
-            Reason::NoGrant,
-            "the peer has no grant for this cluster; apply the output of `farside allow` there",
-        ),
-        UnknownCA | DecryptError => (
-            Reason::RefusedByPeer,
-            "the peer's grant for this cluster does not trust our CA; apply the output of \
-             `farside allow` there again",
-        ),
-        CertificateExpired => (
-            Reason::RefusedByPeer,
-            "the peer finds our certificate expired or not yet valid; check this cluster's \
-             controller and both clocks",
-        ),
+        AccessDenied => (Reason::NoGrant, "the peer has no grant for this cluster"),
+        UnknownCA | DecryptError => {
+            (Reason::RefusedByPeer, "the peer's grant for this cluster does not trust our CA")
+        }
+        CertificateExpired => {
+            (Reason::RefusedByPeer, "the peer finds our certificate expired or not yet valid")
+        }
         BadCertificate | UnsupportedCertificate | CertificateUnknown | CertificateRequired => {
             (Reason::RefusedByPeer, &*format!("the peer refuses our certificate ({alert:?})"))
         }
