@@ -29,7 +29,7 @@ pub struct Cli {
 pub enum Command {
     Install(Box<setup::install::Install>),
     Uninstall(setup::uninstall::Uninstall),
-    Link(Box<setup::link::Link>),
+    Link(Box<setup::link::LinkCommand>),
     Unlink(setup::remove::Unlink),
     Allow(setup::allow::Allow),
     Revoke(setup::remove::Revoke),

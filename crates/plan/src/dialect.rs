@@ -7,7 +7,7 @@ use k8s_openapi::api::core::v1::{Endpoints, Namespace, Service};
 use k8s_openapi::api::discovery::v1::EndpointSlice;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 
-use crate::{Identity, Link, Mirror, Plan, World};
+use crate::{Identity, LinkState, Mirror, Plan, World};
 
 /// The objects of one mirror.
 #[derive(Debug, Default)]
@@ -47,12 +47,12 @@ pub trait Dialect: Send + Sync {
     /// stays, so that what a webhook adds causes no write.
     fn owns_key(&self, existing: &ObjectMeta, field: Field, key: &str) -> bool;
 
-    fn imports(&self, link: &Link, export: &ExportedService) -> bool {
+    fn imports(&self, link: &LinkState, export: &ExportedService) -> bool {
         link.spec.selector.matches(&export.labels)
     }
 
     /// Whether a headless export gets a root and pod mirrors.
-    fn mirrors_pods(&self, link: &Link, _export: &ExportedService) -> bool {
+    fn mirrors_pods(&self, link: &LinkState, _export: &ExportedService) -> bool {
         link.spec.mirrors_pods()
     }
 
@@ -62,7 +62,7 @@ pub trait Dialect: Send + Sync {
 
     fn render(&self, world: &World, mirror: &Mirror) -> Rendered;
 
-    fn namespace(&self, link: &Link, name: &str) -> Namespace;
+    fn namespace(&self, link: &LinkState, name: &str) -> Namespace;
 
     /// Plans a [`crate::Unit::Name`].
     fn plan_name(&self, _world: &World, _name: &ObjectKey, _now: Timestamp) -> Plan {

@@ -8,10 +8,10 @@ use farside_model::{ExportedService, ObjectKey, Problem};
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Service;
 
+use crate::inventory::pod_mirrors;
 use crate::mirror::Member;
 use crate::object::{cluster_ip, is_headless};
-use crate::objects::pod_mirrors;
-use crate::{Health, Link, Mirror, MirrorPort, Plan, Role, Source, Unit, Verb, World, Write};
+use crate::{Health, LinkState, Mirror, MirrorPort, Plan, Role, Source, Unit, Verb, World, Write};
 use crate::{naming, ports, problems, root};
 
 type PodMirrors<'a> = BTreeMap<&'a str, (&'a ObjectKey, &'a Service)>;
@@ -36,7 +36,7 @@ struct Family<'a> {
     world: &'a World,
     source: &'a Source,
     unit: Unit,
-    link: Option<&'a Link>,
+    link: Option<&'a LinkState>,
     now: Timestamp,
     plan: Plan,
     /// The objects that are to stay. The rest of the family's are deleted.
@@ -72,7 +72,7 @@ impl<'a> Family<'a> {
         }
     }
 
-    fn mirror(&mut self, link: &'a Link, export: &'a ExportedService) -> Result<(), Problem> {
+    fn mirror(&mut self, link: &'a LinkState, export: &'a ExportedService) -> Result<(), Problem> {
         let service_ports = ports::of_service(export);
         export.warnings.iter().for_each(|warning| self.plan.warn(self.source, warning.clone()));
         match export.kind {
@@ -145,7 +145,7 @@ impl<'a> Family<'a> {
     /// Mirrors the named pods, taking theirs out of `existing`, and returns the root's members.
     fn mirror_pods(
         &mut self,
-        link: &'a Link,
+        link: &'a LinkState,
         export: &'a ExportedService,
         root: &ObjectKey,
         existing: &mut PodMirrors<'a>,
@@ -192,7 +192,12 @@ impl<'a> Family<'a> {
     }
 
     /// A pod mirror gives way to any Service that wants its name, because it can take another.
-    fn name_pod(&mut self, link: &Link, root: &ObjectKey, pod: &Pod) -> Result<ObjectKey, Problem> {
+    fn name_pod(
+        &mut self,
+        link: &LinkState,
+        root: &ObjectKey,
+        pod: &Pod,
+    ) -> Result<ObjectKey, Problem> {
         let at = |name: String| ObjectKey::new(&root.namespace, name);
         let is_a_roots = |key: &ObjectKey| {
             let mut remotes = link.remote_namespaces(&root.namespace);
@@ -210,7 +215,7 @@ impl<'a> Family<'a> {
 
     /// Makes room for one more Service. Fails with the limit that was reached, or with nothing if
     /// the name is taken.
-    fn claim(&mut self, link: &Link, key: &ObjectKey) -> Result<(), Option<Problem>> {
+    fn claim(&mut self, link: &LinkState, key: &ObjectKey) -> Result<(), Option<Problem>> {
         if self.world.objects.is_taken(key, &self.unit) {
             return Err(None);
         }
@@ -219,7 +224,7 @@ impl<'a> Family<'a> {
         Ok(())
     }
 
-    fn has_room(&self, link: &Link, namespace: &str) -> Result<(), Problem> {
+    fn has_room(&self, link: &LinkState, namespace: &str) -> Result<(), Problem> {
         let objects = &self.world.objects;
         let limit = link.spec.max_services.unwrap_or(DEFAULT_MAX_SERVICES);
         if objects.count_of_link(&link.name) + self.created >= limit {
@@ -229,7 +234,7 @@ impl<'a> Family<'a> {
     }
 
     /// False while the namespace is being created.
-    fn has_namespace(&mut self, link: &Link, name: &str) -> Result<bool, Problem> {
+    fn has_namespace(&mut self, link: &LinkState, name: &str) -> Result<bool, Problem> {
         if !self.world.dialect().may_write_into(name) {
             return Err(problems::protected_namespace(name));
         }

@@ -1,7 +1,14 @@
 //! The mirroring rules, free of I/O.
 //!
-//! A [`World`] holds what is known: links, their catalogs, local objects and the route table.
-//! [`World::plan`] is a pure function from that and the time to the writes that one [`Unit`] still
+//! - The **world** ([`World`]) is all that planning reads: each link with its peer's catalog, the
+//!   [inventory] of the local cluster's objects, and the route table.
+//! - A **source** ([`Source`]) is one exported Service of one peer.
+//! - A **family** is what stands for one source here: its ClusterIP mirror, or else its headless
+//!   root and one pod mirror for each pod, with their slices and routes.
+//! - A **unit** ([`Unit`]) is what is planned at one time: a family, or a local name that several
+//!   links and a local Service may share. Each of our mirrors and slices belongs to one unit.
+//!
+//! [`World::plan`] is a pure function from the world and the time to the writes that one unit still
 //! needs. The caller applies them, shows the world what happened, and plans again until nothing is
 //! left. So a crash or a failed write at any point heals on the next pass.
 //!
@@ -11,13 +18,13 @@ pub mod dialect;
 mod diff;
 mod family;
 mod freshness;
+pub mod inventory;
 pub mod link;
 pub mod linkerd;
 pub mod mirror;
 pub mod naming;
 pub mod native;
 pub mod object;
-pub mod objects;
 pub mod plan;
 mod ports;
 mod problems;
@@ -29,9 +36,21 @@ pub mod world;
 
 pub use dialect::{Dialect, Rendered};
 pub use freshness::Seen;
-pub use link::{Health, Link};
+pub use link::{Health, LinkState};
 pub use mirror::{Mirror, MirrorPort, Role};
 pub use object::{Kind, Object, ObjectRef};
 pub use plan::{Finding, Plan, Verb, Write};
 pub use unit::{Identity, Source, Unit};
 pub use world::World;
+
+#[expect(deprecated, reason = "the name is released")]
+pub use link::Link;
+
+/// The earlier name of [`inventory`].
+#[deprecated = "use `inventory`"]
+pub mod objects {
+    pub use crate::inventory::{LocalEndpoints, MergingService, Own};
+
+    /// The earlier name of [`Inventory`](crate::inventory::Inventory).
+    pub type Objects = crate::inventory::Inventory;
+}

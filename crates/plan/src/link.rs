@@ -5,11 +5,16 @@ use std::collections::{BTreeMap, BTreeSet};
 use farside_model::link::DEFAULT_MAX_SERVICES_PER_NAMESPACE;
 use farside_model::{ClusterLinkSpec, ClusterName, ExportedService, ObjectKey, Problem};
 
-use crate::objects::Objects;
+use crate::inventory::Inventory;
 use crate::problems;
 
+/// The earlier name of [`LinkState`].
+#[deprecated = "use `LinkState`"]
+pub type Link = LinkState;
+
+/// A link as it is specified, with its health and its peer's catalog.
 #[derive(Debug)]
-pub struct Link {
+pub struct LinkState {
     pub name: ClusterName,
     pub uid: String,
     pub spec: ClusterLinkSpec,
@@ -33,7 +38,7 @@ pub struct Catalog {
     pub withdrawn: BTreeSet<ObjectKey>,
 }
 
-impl Link {
+impl LinkState {
     pub fn export(&self, service: &ObjectKey) -> Option<&ExportedService> {
         self.catalog.as_ref()?.services.get(service)
     }
@@ -45,7 +50,7 @@ impl Link {
     /// Whether one more mirror fits into a namespace, after `planned` others.
     pub(crate) fn has_room_in(
         &self,
-        objects: &Objects,
+        objects: &Inventory,
         namespace: &str,
         planned: u32,
     ) -> Result<(), Problem> {

@@ -5,14 +5,14 @@ use jiff::Timestamp;
 use k8s_openapi::api::core::v1::{Service, ServicePort, ServiceSpec};
 use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 
-use crate::{Link, Source};
+use crate::{LinkState, Source};
 
 #[derive(Debug)]
 pub struct Mirror<'a> {
     pub key: ObjectKey,
     pub source: &'a Source,
     /// None when the link was deleted and left its mirrors behind.
-    pub link: Option<&'a Link>,
+    pub link: Option<&'a LinkState>,
     /// None while the mirror is only being kept: its origin is gone or unknown. `existing` is then
     /// set, `ports` are read back from it, and nothing that it says should change.
     pub export: Option<&'a ExportedService>,

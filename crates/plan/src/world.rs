@@ -7,17 +7,17 @@ use farside_model::{ClusterLinkSpec, ClusterName, ExportedService, ObjectKey, ke
 use jiff::Timestamp;
 
 use crate::freshness::Freshness;
+use crate::inventory::Inventory;
 use crate::link::Catalog;
-use crate::objects::Objects;
 use crate::route_table::{Claims, RouteTable};
 use crate::{
-    Dialect, Health, Kind, Link, Object, ObjectRef, Plan, Seen, Source, Unit, family, native,
+    Dialect, Health, Kind, LinkState, Object, ObjectRef, Plan, Seen, Source, Unit, family, native,
 };
 
 pub struct World {
     dialect: Arc<dyn Dialect>,
-    links: BTreeMap<ClusterName, Link>,
-    pub objects: Objects,
+    links: BTreeMap<ClusterName, LinkState>,
+    pub objects: Inventory,
     pub routes: RouteTable,
     freshness: Freshness,
     unblocked: bool,
@@ -28,7 +28,7 @@ impl World {
         Self {
             dialect,
             links: BTreeMap::new(),
-            objects: Objects::default(),
+            objects: Inventory::default(),
             routes: RouteTable::default(),
             freshness: Freshness::default(),
             unblocked: false,
@@ -73,11 +73,11 @@ impl World {
         self.dialect = dialect;
     }
 
-    pub fn link(&self, name: &ClusterName) -> Option<&Link> {
+    pub fn link(&self, name: &ClusterName) -> Option<&LinkState> {
         self.links.get(name)
     }
 
-    pub fn links(&self) -> impl Iterator<Item = &Link> {
+    pub fn links(&self) -> impl Iterator<Item = &LinkState> {
         self.links.values()
     }
 
@@ -109,7 +109,7 @@ impl World {
         match self.links.get_mut(name).filter(|link| link.uid == uid) {
             Some(link) => link.spec = spec,
             None => {
-                let link = Link {
+                let link = LinkState {
                     name: name.clone(),
                     uid: uid.to_owned(),
                     spec,

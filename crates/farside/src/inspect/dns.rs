@@ -12,7 +12,7 @@ use farside_model::names::{is_dns_label, is_dns_name};
 use serde::Serialize;
 
 use super::explain;
-use super::survey::{Link, Survey};
+use super::survey::{Survey, SurveyedLink};
 use crate::cluster::ClusterArgs;
 use crate::output::{self, OutputArgs};
 
@@ -61,7 +61,7 @@ impl Dns {
         for zone in zones.0.keys() {
             let sharing = survey.links.iter().filter(|link| peer_domain(link) == *zone);
             if sharing.clone().count() > 1 {
-                let links = explain::list(sharing.map(Link::name));
+                let links = explain::list(sharing.map(SurveyedLink::name));
                 output::warning(format_args!("{links} share {zone}: only originalNames resolve"));
             }
         }
@@ -78,13 +78,13 @@ impl Dns {
 }
 
 impl<'a> Zones<'a> {
-    pub fn new(links: &'a [Link], own_domain: &str) -> Self {
+    pub fn new(links: &'a [SurveyedLink], own_domain: &str) -> Self {
         let mut by_domain = BTreeMap::<_, Vec<_>>::new();
         for link in links {
             by_domain.entry(peer_domain(link)).or_default().push(link);
         }
         by_domain.retain(|domain, _| is_dns_name(domain) && *domain != own_domain);
-        let rules = |links: Vec<&Link>| {
+        let rules = |links: Vec<&SurveyedLink>| {
             let mut rules: Vec<_> = match links[..] {
                 [link] => to_mirrors(link).collect(),
                 // The domain does not say which peer is meant, and neither does an original name.
@@ -145,11 +145,11 @@ impl Rule {
     }
 }
 
-fn peer_domain(link: &Link) -> &str {
+fn peer_domain(link: &SurveyedLink) -> &str {
     &link.report.peer.cluster_domain
 }
 
-fn to_mirrors(link: &Link) -> impl Iterator<Item = Rule> {
+fn to_mirrors(link: &SurveyedLink) -> impl Iterator<Item = Rule> {
     let suffixed = move |name: &str| format!("{name}-{}", link.name());
     let rule = move |remote: ObjectKey, name: String| {
         let local = ObjectKey::new(link.spec.local_namespace(&remote.namespace), name);
@@ -167,7 +167,7 @@ fn to_mirrors(link: &Link) -> impl Iterator<Item = Rule> {
     shortened.chain(named).chain(rest)
 }
 
-fn to_original_names(link: &Link) -> impl Iterator<Item = Rule> {
+fn to_original_names(link: &SurveyedLink) -> impl Iterator<Item = Rule> {
     link.spec.original_names.iter().filter_map(|pattern| {
         let (namespace, name) = pattern.split_once('/')?;
         let local = ObjectKey::new(link.spec.local_namespace(namespace), name);
@@ -188,14 +188,14 @@ mod tests {
 
     use super::*;
 
-    fn link(name: &str, domain: &str) -> Link {
-        let mut link = Link::default();
+    fn link(name: &str, domain: &str) -> SurveyedLink {
+        let mut link = SurveyedLink::default();
         link.report.name = name.to_owned();
         link.report.peer.cluster_domain = domain.to_owned();
         link
     }
 
-    fn local(links: &[Link], remote: &str) -> Option<String> {
+    fn local(links: &[SurveyedLink], remote: &str) -> Option<String> {
         let found = Zones::new(links, "east.local").local("far.local", &remote.parse().unwrap());
         found.map(|key| key.to_string())
     }

@@ -4,7 +4,7 @@ use farside_model::link::Clients;
 use farside_model::report::{OriginalNameReport, ServiceReport};
 use farside_model::{ObjectKey, keys};
 
-use super::survey::Link;
+use super::survey::SurveyedLink;
 
 /// Lists stay readable up to about this many items.
 const LISTED: usize = 8;
@@ -22,7 +22,7 @@ pub fn original_name(name: &OriginalNameReport) -> String {
 }
 
 /// Who may use a mirror, unless every pod may.
-pub fn callers(link: &Link, service: &ServiceReport) -> Option<String> {
+pub fn callers(link: &SurveyedLink, service: &ServiceReport) -> Option<String> {
     let peer = link.name();
     let allowed = service.allow_from.as_ref();
     let remote = allowed.map(|list| format!("{peer} admits only {list:?} ({})", keys::ALLOW_FROM));

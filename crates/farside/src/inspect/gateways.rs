@@ -4,7 +4,7 @@ use clap::Args;
 use farside_model::Problem;
 use serde::Serialize;
 
-use super::survey::{Link, Survey};
+use super::survey::{Survey, SurveyedLink};
 use crate::cluster::ClusterArgs;
 use crate::output::{self, OutputArgs};
 
@@ -53,7 +53,7 @@ impl Gateways {
 }
 
 impl<'a> Row<'a> {
-    fn of(link: &'a Link) -> Self {
+    fn of(link: &'a SurveyedLink) -> Self {
         Self {
             link: link.name(),
             alive: link.live.then_some(link.report.connected),

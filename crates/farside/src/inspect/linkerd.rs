@@ -17,7 +17,7 @@ use kube::api::ListParams;
 use kube::{Api, ResourceExt};
 
 use super::forward;
-use super::survey::Link;
+use super::survey::SurveyedLink;
 use crate::cluster::Cluster;
 use crate::output;
 
@@ -26,7 +26,7 @@ const DEADLINE: Duration = Duration::from_secs(10);
 
 /// The Links in the multicluster extension's namespace. None where Linkerd is absent, or where the
 /// user may not look for it.
-pub async fn links(cluster: &Cluster) -> anyhow::Result<Vec<Link>> {
+pub async fn links(cluster: &Cluster) -> anyhow::Result<Vec<SurveyedLink>> {
     let extension = ListParams::default().labels(keys::EXTENSION);
     let mut links = Vec::new();
     for home in unless_absent(cluster.all::<Namespace>().list(&extension).await)? {
@@ -47,8 +47,8 @@ fn unless_absent<K: Clone>(
     }
 }
 
-async fn survey(cluster: &Cluster, stored: &farside_linkerd::Link) -> anyhow::Result<Link> {
-    let mut link = Link { kind: KIND, live: true, ..Link::default() };
+async fn survey(cluster: &Cluster, stored: &farside_linkerd::Link) -> anyhow::Result<SurveyedLink> {
+    let mut link = SurveyedLink { kind: KIND, live: true, ..SurveyedLink::default() };
     link.report.name = stored.name_any();
     let target = match Target::try_from(&stored.spec) {
         Ok(target) => target,

@@ -7,7 +7,7 @@ use farside_model::{ObjectKey, Problem};
 use serde::Serialize;
 
 use super::explain;
-use super::survey::{Link, Survey};
+use super::survey::{Survey, SurveyedLink};
 use crate::cluster::ClusterArgs;
 use crate::output::{self, OutputArgs};
 
@@ -35,17 +35,18 @@ struct Row<'a> {
     /// The Service's names, then each ready pod's.
     dns_names: Vec<String>,
     #[serde(skip)]
-    from: &'a Link,
+    from: &'a SurveyedLink,
 }
 
 impl Mirrors {
     pub async fn run(self, cluster: &ClusterArgs) -> anyhow::Result<()> {
         let cluster = cluster.connect().await?;
         let survey = Survey::of_installed(&cluster).await?;
-        let wanted = |link: &Link| self.link.as_ref().is_none_or(|name| name == link.name());
+        let wanted =
+            |link: &SurveyedLink| self.link.as_ref().is_none_or(|name| name == link.name());
         let links: Vec<_> = survey.links.iter().filter(|link| wanted(link)).collect();
         if let Some(name) = &self.link {
-            let known = explain::list(survey.links.iter().map(Link::name));
+            let known = explain::list(survey.links.iter().map(SurveyedLink::name));
             ensure!(!links.is_empty(), "{cluster} has no link {name:?}; its links are: {known}");
         }
         if let (true, Err(problem)) = (links.iter().any(|link| !link.live), &survey.leader) {
@@ -81,7 +82,7 @@ impl Mirrors {
 }
 
 impl<'a> Row<'a> {
-    fn new(link: &'a Link, service: &'a ServiceReport, domain: &str) -> Self {
+    fn new(link: &'a SurveyedLink, service: &'a ServiceReport, domain: &str) -> Self {
         let original = service.original_name.as_ref();
         let mut dns_names: Vec<_> = roots(service).map(|r| explain::dns_name(r, domain)).collect();
         for pod in service.pods.iter().filter(|pod| pod.ready) {

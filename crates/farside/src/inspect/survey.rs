@@ -17,11 +17,11 @@ pub struct Survey {
     pub installation: Option<Installation>,
     /// The leading controller's pod, or why it gave no report.
     pub leader: Result<String, Problem>,
-    pub links: Vec<Link>,
+    pub links: Vec<SurveyedLink>,
 }
 
 #[derive(Clone, Debug, Default)]
-pub struct Link {
+pub struct SurveyedLink {
     /// As kubectl knows it: `clusterlink`, unless another system's object defines the link.
     pub kind: &'static str,
     pub spec: ClusterLinkSpec,
@@ -52,7 +52,7 @@ impl Survey {
         };
         let link = |object: ClusterLink| {
             let place = reports.iter().position(|report| report.name == object.name_any());
-            Link::new(object, place.map(|place| reports.swap_remove(place)))
+            SurveyedLink::new(object, place.map(|place| reports.swap_remove(place)))
         };
         let mut links: Vec<_> = objects?.into_iter().map(link).collect();
         links.extend(super::linkerd::links(cluster).await?);
@@ -64,7 +64,7 @@ impl Survey {
     }
 
     /// Every exported Service, with its link.
-    pub fn services(&self) -> impl Iterator<Item = (&Link, &ServiceReport)> {
+    pub fn services(&self) -> impl Iterator<Item = (&SurveyedLink, &ServiceReport)> {
         self.links.iter().flat_map(|link| link.report.services.iter().map(move |s| (link, s)))
     }
 
@@ -75,7 +75,7 @@ impl Survey {
     }
 }
 
-impl Link {
+impl SurveyedLink {
     pub const KIND: &str = "clusterlink";
 
     fn new(object: ClusterLink, report: Option<LinkReport>) -> Self {

@@ -12,7 +12,7 @@ use parking_lot::{Mutex, RwLock};
 use tokio::runtime::Handle;
 
 pub(crate) struct Links {
-    live: RwLock<HashMap<String, Arc<Link>>>,
+    live: RwLock<HashMap<String, Arc<OutboundLink>>>,
     given: Mutex<Given>,
     carrier: Handle,
     replica: Replica,
@@ -25,7 +25,7 @@ struct Given {
     credentials: Option<Credentials>,
 }
 
-pub(crate) struct Link {
+pub(crate) struct OutboundLink {
     pub dialer: Dialer,
     namespace_map: BTreeMap<String, String>,
     /// Outlives edits of the link, so that open connections see it change.
@@ -51,7 +51,7 @@ impl Links {
         }
     }
 
-    pub fn get(&self, peer: &str) -> Option<Arc<Link>> {
+    pub fn get(&self, peer: &str) -> Option<Arc<OutboundLink>> {
         self.live.read().get(peer).cloned()
     }
 
@@ -61,7 +61,7 @@ impl Links {
 
     /// How many tunnels each peer has.
     pub fn tunnels(&self) -> Vec<(String, usize)> {
-        let count = |link: &Link| match &link.dialer {
+        let count = |link: &OutboundLink| match &link.dialer {
             Dialer::Farside(client) => Some(client.status().map_or(0, |up| up.tunnels)),
             Dialer::Linkerd(_) => None,
             Dialer::Unusable(_) => Some(0),
@@ -113,7 +113,7 @@ impl Links {
     fn refresh(&self, peer: &str, spec: &ClusterLinkSpec, credentials: Option<&Credentials>) {
         let earlier = self.get(peer);
         let dialer = self.dialer(peer, spec, credentials, earlier.as_ref().map(|l| &l.dialer));
-        let link = Link {
+        let link = OutboundLink {
             dialer: dialer.unwrap_or_else(Dialer::Unusable),
             namespace_map: spec.namespace_map.clone(),
             same_namespace_only: earlier
@@ -154,7 +154,7 @@ impl Links {
     }
 }
 
-impl Link {
+impl OutboundLink {
     /// Where the mirrors of a remote namespace are.
     pub fn local_namespace<'a>(&'a self, remote: &'a str) -> &'a str {
         self.namespace_map.get(remote).map_or(remote, String::as_str)

@@ -20,7 +20,7 @@ use tokio::net::TcpStream;
 use tokio::runtime::Handle;
 use tokio::time::Instant;
 
-use self::links::{Dialer, Link, Links};
+use self::links::{Dialer, Links, OutboundLink};
 pub(crate) use self::routes::Routes;
 pub(crate) use self::trace::trace;
 use crate::metrics::{Direction, Meter, Meters, Ticket};
@@ -114,7 +114,7 @@ impl Outbound {
 impl Way {
     fn forward(
         &self,
-        link: &Link,
+        link: &OutboundLink,
         socket: TcpStream,
         call: Call,
         doubt: Option<(Arc<Pods>, Instant)>,

@@ -26,7 +26,7 @@ pub use self::problems::{missing_namespace, reworded};
 use crate::dialect::Field;
 use crate::mirror::service_spec;
 use crate::object::{annotation, label};
-use crate::{Dialect, Identity, Link, Mirror, MirrorPort, Rendered, Role, World};
+use crate::{Dialect, Identity, LinkState, Mirror, MirrorPort, Rendered, Role, World};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Linkerd {
@@ -67,11 +67,11 @@ impl Dialect for Linkerd {
         true
     }
 
-    fn imports(&self, _link: &Link, export: &ExportedService) -> bool {
+    fn imports(&self, _link: &LinkState, export: &ExportedService) -> bool {
         self.uses_gateway(export) || self.discovers(export)
     }
 
-    fn mirrors_pods(&self, link: &Link, export: &ExportedService) -> bool {
+    fn mirrors_pods(&self, link: &LinkState, export: &ExportedService) -> bool {
         link.spec.mirrors_pods() && self.uses_gateway(export)
     }
 
@@ -100,7 +100,7 @@ impl Dialect for Linkerd {
         Rendered { service, endpoints, ..Rendered::default() }
     }
 
-    fn namespace(&self, _link: &Link, name: &str) -> Namespace {
+    fn namespace(&self, _link: &LinkState, name: &str) -> Namespace {
         namespace(self.target.cluster.as_str(), name)
     }
 }

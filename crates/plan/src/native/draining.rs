@@ -14,7 +14,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use super::slices::Gateways;
 use super::{Native, render, shared_name};
 use crate::dialect::Field;
-use crate::{Dialect, Identity, Link, Mirror, Plan, Rendered, World};
+use crate::{Dialect, Identity, LinkState, Mirror, Plan, Rendered, World};
 
 /// Made by [`Native::with_draining`].
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -59,7 +59,7 @@ impl Dialect for WithDraining {
         render(self.gateways(), world, mirror)
     }
 
-    fn namespace(&self, link: &Link, name: &str) -> Namespace {
+    fn namespace(&self, link: &LinkState, name: &str) -> Namespace {
         self.native.namespace(link, name)
     }
 

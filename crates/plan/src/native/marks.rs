@@ -10,7 +10,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::{ObjectMeta, OwnerReference}
 use crate::dialect::Field;
 use crate::diff::LINK_KIND;
 use crate::object::{annotation, label, meta_at, set};
-use crate::{Identity, Link, Source, Unit};
+use crate::{Identity, LinkState, Source, Unit};
 
 /// The format's version and the object's own place, so that a copy made elsewhere is not ours.
 const OBJECT: &str = "farside.dev/object";
@@ -92,7 +92,7 @@ pub fn source(meta: &ObjectMeta) -> Option<(Source, Option<&str>)> {
     Some((source, parts.next()))
 }
 
-pub fn owned_by_link(link: &Link) -> OwnerReference {
+pub fn owned_by_link(link: &LinkState) -> OwnerReference {
     owner("farside.dev/v1", LINK_KIND, link.name.as_str(), &link.uid)
 }
 

@@ -23,7 +23,7 @@ use self::slices::{Gateways, Serving, SliceSet};
 use crate::dialect::Field;
 use crate::mirror::{Member, service_spec};
 use crate::object::{annotation, is_ipv6, set};
-use crate::{Dialect, Identity, Link, Mirror, Plan, Rendered, Role, Unit, World, root};
+use crate::{Dialect, Identity, LinkState, Mirror, Plan, Rendered, Role, Unit, World, root};
 
 /// Other keys make Argo CD, Helm and database operators claim or delete a mirror.
 const COPIED_LABELS: [&str; 3] = ["app", keys::APP_NAME, keys::APP_COMPONENT];
@@ -59,7 +59,7 @@ impl Dialect for Native {
         render(self.gateways(), world, mirror)
     }
 
-    fn namespace(&self, link: &Link, name: &str) -> Namespace {
+    fn namespace(&self, link: &LinkState, name: &str) -> Namespace {
         let mut metadata = ObjectMeta { name: Some(name.to_owned()), ..ObjectMeta::default() };
         set(&mut metadata.labels, marks::CREATED_FOR, link.name.as_str());
         Namespace { metadata, ..Namespace::default() }
@@ -138,7 +138,7 @@ fn service(mirror: &Mirror) -> Service {
     }
 }
 
-fn copy_keys(metadata: &mut ObjectMeta, link: &Link, export: &ExportedService) {
+fn copy_keys(metadata: &mut ObjectMeta, link: &LinkState, export: &ExportedService) {
     let pick = |from: &BTreeMap<String, String>,
                 keys: &mut dyn Iterator<Item = &str>|
      -> BTreeMap<String, String> {

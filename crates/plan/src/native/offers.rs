@@ -11,14 +11,14 @@ use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Service;
 
 use super::marks;
+use crate::inventory::pod_mirrors;
 use crate::mirror::Member;
 use crate::object::{annotation, cluster_ip, is_headless};
-use crate::objects::pod_mirrors;
-use crate::{Health, Link, MirrorPort, Source, Unit, World, ports, root};
+use crate::{Health, LinkState, MirrorPort, Source, Unit, World, ports, root};
 
 pub struct Offer<'a> {
     pub source: Source,
-    pub link: Option<&'a Link>,
+    pub link: Option<&'a LinkState>,
     /// The suffixed ClusterIP mirror or root. None while it is being made or replaced.
     pub mirror: Option<&'a Service>,
     pub ports: Vec<MirrorPort>,

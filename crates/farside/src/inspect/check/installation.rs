@@ -9,14 +9,14 @@ use kube::api::ListParams;
 
 use super::findings::{Findings, Status};
 use crate::cluster::{Cluster, Installation};
-use crate::inspect::survey::{Link, Survey};
+use crate::inspect::survey::{Survey, SurveyedLink};
 
 const AREA: &str = "installation";
 
 /// No fault in a cluster whose links all belong to another system.
 pub fn absent(cluster: &Cluster, survey: &Survey) -> Findings {
     let mut findings = Findings::about(AREA);
-    if survey.links.is_empty() || survey.links.iter().any(|link| link.kind == Link::KIND) {
+    if survey.links.is_empty() || survey.links.iter().any(|link| link.kind == SurveyedLink::KIND) {
         let message =
             format!("farside is not installed in {cluster}: it has no {}", keys::CONFIG_MAP);
         findings.raise(Problem::of(Reason::NotInstalled, message));

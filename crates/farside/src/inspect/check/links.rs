@@ -8,7 +8,7 @@ use jiff::{SignedDuration, Timestamp};
 use super::certificates;
 use super::findings::{Findings, Status};
 use crate::inspect::explain::{self, count};
-use crate::inspect::survey::{Link, Survey};
+use crate::inspect::survey::{Survey, SurveyedLink};
 
 const SKEW_WARNING_MS: u64 = 30_000;
 /// Well before the hour by which certificates are backdated, when handshakes start to fail.
@@ -18,10 +18,10 @@ const PEER_NOTICE: SignedDuration = SignedDuration::from_hours(7 * 24);
 /// A missing namespace can fail thousands of Services at once.
 const MAX_LISTED: usize = 50;
 
-pub fn check(link: &Link, survey: &Survey, now: Timestamp) -> Findings {
+pub fn check(link: &SurveyedLink, survey: &Survey, now: Timestamp) -> Findings {
     let name = link.name();
     let mut findings = Findings::about(format!("link {name}"));
-    if link.kind == Link::KIND {
+    if link.kind == SurveyedLink::KIND {
         let (owner, remedy) = (format!("the link to {name}"), "run `farside link` again");
         certificates::pinned(&link.spec.trust_roots, &owner, remedy, now, &mut findings);
     }
@@ -46,7 +46,7 @@ pub fn check(link: &Link, survey: &Survey, now: Timestamp) -> Findings {
     findings
 }
 
-fn peer(link: &Link, survey: &Survey, now: Timestamp, findings: &mut Findings) {
+fn peer(link: &SurveyedLink, survey: &Survey, now: Timestamp, findings: &mut Findings) {
     let (name, peer) = (link.name(), &link.report.peer);
     match survey.installation.as_ref().map(|installed| &installed.version) {
         _ if peer.version.is_empty() => {}
@@ -74,10 +74,10 @@ fn peer(link: &Link, survey: &Survey, now: Timestamp, findings: &mut Findings) {
     }
 }
 
-fn catalog(link: &Link, findings: &mut Findings) {
+fn catalog(link: &SurveyedLink, findings: &mut Findings) {
     let (name, services) = (link.name(), &link.report.services);
     if services.is_empty() {
-        let grant = match link.kind == Link::KIND
+        let grant = match link.kind == SurveyedLink::KIND
             && link.spec.gateway_protocol == GatewayProtocol::Farside
         {
             true => "the grant there covers its namespace and that ",
@@ -100,7 +100,7 @@ fn catalog(link: &Link, findings: &mut Findings) {
     }
 }
 
-fn mirrors(link: &Link, findings: &mut Findings) {
+fn mirrors(link: &SurveyedLink, findings: &mut Findings) {
     let mut all: Vec<_> = link.report.services.iter().flat_map(|s| mirror(link, s)).collect();
     all.sort_by_key(|(status, _)| (*status != Status::Failed, *status != Status::Warning));
     let unlisted = all.split_off(all.len().min(MAX_LISTED));
@@ -113,7 +113,7 @@ fn mirrors(link: &Link, findings: &mut Findings) {
     }
 }
 
-fn mirror(link: &Link, service: &ServiceReport) -> Vec<(Status, Problem)> {
+fn mirror(link: &SurveyedLink, service: &ServiceReport) -> Vec<(Status, Problem)> {
     let about = |status, problem: &Problem| {
         let message = format!("{}: {}", service.source, problem.message);
         (status, problem.clone().with_message(message))
@@ -142,11 +142,11 @@ mod tests {
     use super::*;
     use crate::cluster::Installation;
 
-    fn checked(change: impl FnOnce(&mut Link)) -> Findings {
+    fn checked(change: impl FnOnce(&mut SurveyedLink)) -> Findings {
         let (name, domain, version) = ("east".parse().unwrap(), String::new(), "1.0.0".into());
         let installation = Some(Installation { name, domain, version });
         let survey = Survey { installation, leader: Ok(String::new()), links: Vec::new() };
-        let mut link = Link { live: true, ..Link::default() };
+        let mut link = SurveyedLink { live: true, ..SurveyedLink::default() };
         link.report.connected = true;
         link.report.peer.version = "1.0.0".into();
         let mirror = Some(farside_model::ObjectKey::new("db", "mongo-west"));

@@ -87,7 +87,7 @@ impl Reading {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::inspect::survey::Link;
+    use crate::inspect::survey::SurveyedLink;
 
     #[test]
     fn a_target_is_a_name_or_a_url() {
@@ -101,7 +101,7 @@ mod tests {
 
     #[test]
     fn names_are_read_along_a_pods_search_path() {
-        let mut west = Link::default();
+        let mut west = SurveyedLink::default();
         west.report.name = "west".into();
         west.report.peer.cluster_domain = "far.local".into();
         let links = [west];

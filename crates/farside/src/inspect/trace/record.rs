@@ -13,7 +13,7 @@ use super::name::{Reading, Target};
 use super::{Stop, Tracer, resolver};
 use crate::inspect::dns::Zones;
 use crate::inspect::explain;
-use crate::inspect::survey::Link;
+use crate::inspect::survey::SurveyedLink;
 
 const HOP: &str = "record";
 
@@ -66,8 +66,8 @@ impl Tracer<'_> {
     }
 
     /// The exported Services that have this local name, or are meant to have it.
-    pub(super) fn sources(&self, local: &ObjectKey) -> Vec<(&Link, &ServiceReport)> {
-        let claims = |(link, service): &(&Link, &ServiceReport)| {
+    pub(super) fn sources(&self, local: &ObjectKey) -> Vec<(&SurveyedLink, &ServiceReport)> {
+        let claims = |(link, service): &(&SurveyedLink, &ServiceReport)| {
             let ServiceReport { source, mirror, pods, .. } = service;
             let chosen = link.spec.names.get(&source.to_string()).cloned();
             let suffixed = chosen.unwrap_or_else(|| format!("{}-{}", source.name, link.name()));
@@ -160,8 +160,8 @@ impl Tracer<'_> {
             Some(Problem::of(Reason::NoOriginalName, message).with_remedy(remedy))
         });
         let suffixed =
-            |link: &&Link| keys().any(|k| k.name.ends_with(&format!("-{}", link.name())));
-        let outage = self.survey.links.iter().filter(suffixed).find_map(Link::outage);
+            |link: &&SurveyedLink| keys().any(|k| k.name.ends_with(&format!("-{}", link.name())));
+        let outage = self.survey.links.iter().filter(suffixed).find_map(SurveyedLink::outage);
         let absent = format!("there is no Service {}", explain::list(keys()));
         let hindrance = self.survey.leader.clone().err().or(outage).map(|cause| {
             let message = format!("{absent}, and {}", cause.message);

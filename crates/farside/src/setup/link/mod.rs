@@ -35,7 +35,7 @@ const FOUND_ADDRESSES: &str = "farside.dev/found-addresses";
   farside link --context west --into east --namespaces db --original-names db/mongo
   farside link --context west > link-for-east.yaml
   farside link --context west --into east --gateway-protocol linkerd")]
-pub struct Link {
+pub struct LinkCommand {
     /// Apply the link in this context and its grant here, then wait until they connect; fields
     /// without a flag stay
     #[arg(long, value_name = "CONTEXT")]
@@ -71,7 +71,7 @@ enum Discovery {
     Api,
 }
 
-impl Link {
+impl LinkCommand {
     pub async fn run(self, access: &ClusterArgs) -> anyhow::Result<()> {
         ensure!(
             !self.linkerd.are_in_use() || !self.grant.are_given(),

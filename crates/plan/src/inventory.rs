@@ -11,7 +11,7 @@ use crate::object::{annotation, cluster_ip, is_headless, is_ipv6, label};
 use crate::{Dialect, Identity, Kind, MirrorPort, Object, ObjectRef, Unit};
 
 #[derive(Debug, Default)]
-pub struct Objects {
+pub struct Inventory {
     /// Whether each namespace is being deleted.
     namespaces: HashMap<String, bool>,
     // Boxed, since up to half of a table's places are empty.
@@ -62,7 +62,7 @@ pub struct LocalEndpoints {
     pub any_ready: bool,
 }
 
-impl Objects {
+impl Inventory {
     /// None if the namespace is missing, else whether it is being deleted.
     pub fn namespace(&self, name: &str) -> Option<bool> {
         self.namespaces.get(name).copied()
@@ -347,7 +347,7 @@ impl Objects {
 
 /// Our Services of one family that share a namespace, by hostname. Of twins, the older one counts.
 pub(crate) fn pod_mirrors<'a>(
-    objects: &'a Objects,
+    objects: &'a Inventory,
     unit: &Unit,
     namespace: &str,
 ) -> BTreeMap<&'a str, (&'a ObjectKey, &'a Service)> {
