@@ -1,5 +1,6 @@
 //! What farside's parts agree on: names, the catalog, routes and the two custom resources. No I/O.
 
+pub mod backoff;
 pub mod catalog;
 pub mod grant;
 pub mod keys;

@@ -1,9 +1,9 @@
 //! What the controller and the gateway both need to run in a pod.
 
 pub mod admin;
-pub mod backoff;
 pub mod watch;
 
+pub use farside_model::backoff;
 use tokio::signal::unix::{SignalKind, signal};
 
 pub const VERSION: &str = env!("CARGO_PKG_VERSION");

@@ -3,9 +3,9 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use farside_model::backoff::Backoff;
 use farside_model::catalog::PeerInfo;
 use farside_model::{CatalogEvent, ClusterGrant, ClusterName, ExportedService, Problem, Reason};
-use farside_runtime::backoff::Backoff;
 use farside_runtime::watch::{Change, Config, changes};
 use futures::StreamExt;
 use futures::stream::BoxStream;

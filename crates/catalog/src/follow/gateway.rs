@@ -3,8 +3,8 @@
 use std::io;
 use std::time::{Duration, SystemTime};
 
+use farside_model::backoff::Backoff;
 use farside_model::{CatalogEvent, ClusterLinkSpec, ClusterName, Problem, Reason as Reported};
-use farside_runtime::backoff::Backoff;
 use farside_tunnel::certs::{Credentials, TrustRoots};
 use farside_tunnel::{CatalogStream, ClientConfig, Reason, Refusal};
 use futures::stream::BoxStream;

@@ -13,9 +13,9 @@ pub use status::{CertificateStatus, Expiry, STATUS_CONFIG_MAP, Status};
 use std::convert::Infallible;
 use std::time::{Duration, SystemTime};
 
+use farside_model::backoff::Backoff;
 use farside_model::link::parse_duration;
 use farside_model::{ClusterName, Problem, Reason, keys};
-use farside_runtime::backoff::Backoff;
 use farside_runtime::watch;
 use farside_tunnel::certs::{CertError, Credentials, Issuer};
 use futures::StreamExt;

@@ -8,6 +8,7 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
+use farside_model::backoff::Backoff;
 use futures::StreamExt;
 use tokio::sync::watch;
 use tokio::task::JoinSet;
@@ -25,6 +26,7 @@ const LOOK_AGAIN: Duration = Duration::from_secs(10);
 const FIRST_PAUSE: Duration = Duration::from_millis(25);
 /// Also how long an unanswered dial holds up the next: a healed path is found this soon.
 const LONGEST_PAUSE: Duration = Duration::from_secs(1);
+const BACKOFF: Backoff = Backoff::new(FIRST_PAUSE, LONGEST_PAUSE);
 const MAX_SESSIONS: usize = 128;
 
 struct Keeper {
@@ -40,7 +42,7 @@ struct Keeper {
 
 struct Schedule {
     next: Instant,
-    pause: Duration,
+    backoff: Backoff,
     /// Successful dials still to make before the address is left alone.
     wanted: usize,
 }
@@ -126,7 +128,7 @@ impl Keeper {
         let Some(schedule) = self.addresses.get_mut(&address) else { return };
         match joined {
             Ok(is_new_replica) => {
-                schedule.pause = FIRST_PAUSE;
+                schedule.backoff.reset();
                 schedule.wanted = schedule.wanted.saturating_sub(1);
                 schedule.next = if schedule.wanted > 0 { now } else { now + LOOK_AGAIN };
                 drop(state);
@@ -137,8 +139,8 @@ impl Keeper {
             Err(why) => {
                 tracing::debug!(peer = self.config.peer, "{why}");
                 // A dial that timed out must not put off the next one.
-                schedule.next = schedule.next.min(now + schedule.pause);
-                schedule.pause = LONGEST_PAUSE.min(schedule.pause * 2);
+                schedule.next = schedule.next.min(now + schedule.backoff.current());
+                schedule.backoff.lengthen();
                 let hides_more = state.problem.reason.is_an_answer() && !why.reason.is_an_answer();
                 if self.addresses.len() == 1 || !hides_more {
                     state.problem = why;
@@ -176,7 +178,7 @@ impl Keeper {
         self.pool.state().addresses = found.iter().copied().collect();
         let (next, wanted) = (Instant::now(), self.dials_to_explore());
         for address in found {
-            self.addresses.entry(address).or_insert(Schedule { next, pause: FIRST_PAUSE, wanted });
+            self.addresses.entry(address).or_insert(Schedule { next, backoff: BACKOFF, wanted });
         }
     }
 
@@ -199,7 +201,7 @@ impl Keeper {
         let wanted = self.dials_to_explore();
         if let Some(schedule) = self.addresses.get_mut(&address) {
             schedule.wanted = wanted;
-            schedule.next = schedule.next.min(now + schedule.pause);
+            schedule.next = schedule.next.min(now + schedule.backoff.current());
         }
     }
 

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use farside_model::backoff::Backoff;
 use futures::stream::{FuturesUnordered, StreamExt};
 use tokio::time::{Instant, sleep_until};
 
@@ -13,9 +14,8 @@ use crate::session::Urgency;
 use crate::tls::Hint;
 use crate::wire::Version;
 
-const FIRST_PAUSE: Duration = Duration::from_millis(5);
-/// A healed path is found this soon, whatever the kernel's own timers say.
-const LONGEST_PAUSE: Duration = Duration::from_secs(1);
+/// A healed path is found within the cap, whatever the kernel's own timers say.
+const BACKOFF: Backoff = Backoff::new(Duration::from_millis(5), Duration::from_secs(1));
 /// How long a dial that neither fails nor succeeds holds up the next, at least.
 const OVERLAP: Duration = Duration::from_millis(400);
 /// Dials that ask a load balancer for the pod itself, before a detour will do.
@@ -28,7 +28,7 @@ pub async fn find(pool: Arc<Pool>, search: Search) -> Found {
     let Search { pod, need, address: last } = search;
     let pause = |tries: usize| match need.urgency {
         Urgency::Direct => LEISURELY,
-        _ => LONGEST_PAUSE.min(FIRST_PAUSE * (1 << (tries + need.failures as usize).min(8))),
+        _ => BACKOFF.after(need.failures.saturating_add(tries as u32)),
     };
     let (mut dials, mut tries) = (FuturesUnordered::new(), 0);
     let mut next = Instant::now() + pause(0);
