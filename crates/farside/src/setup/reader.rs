@@ -5,8 +5,8 @@
 use anyhow::{Context, ensure};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use farside_model::{ClusterName, keys};
+use farside_tunnel::certs::certificate_pem;
 use k8s_openapi::api::core::v1::Secret;
-use rustls::pki_types::CertificateDer;
 use serde_json::{Value, json};
 
 use super::flags::{self, Parsed};
@@ -106,7 +106,7 @@ pub async fn kubeconfig(
 
     // The outside address may be served under another CA than the one that pods see.
     let outside = exporter.config.root_cert.iter().flatten();
-    roots.extend(outside.flat_map(|der| pem(&CertificateDer::from_slice(der)).into_bytes()));
+    roots.extend(outside.flat_map(|der| format!("\n{}", certificate_pem(der)).into_bytes()));
     ensure!(!roots.is_empty(), "{exporter} does not tell its API server's CA");
     let cluster = objects::without_nulls(json!({
         "server": server,
@@ -122,11 +122,6 @@ pub async fn kubeconfig(
         "contexts": [{"name": "peer", "context": {"cluster": "peer", "user": name}}],
         "current-context": "peer",
     }))?)
-}
-
-fn pem(der: &[u8]) -> String {
-    let lines: Vec<String> = der.chunks(48).map(|line| BASE64_STANDARD.encode(line)).collect();
-    format!("\n-----BEGIN CERTIFICATE-----\n{}\n-----END CERTIFICATE-----\n", lines.join("\n"))
 }
 
 /// The address in the kubeconfig that the importer holds for `exporter` already.

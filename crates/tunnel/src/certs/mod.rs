@@ -14,6 +14,7 @@ pub use certificate::Summary;
 pub use credentials::Credentials;
 pub use error::CertError;
 pub use issuer::{BACKDATE, Issuer};
+pub use pem::certificate_pem;
 pub use roots::TrustRoots;
 
 use rustls_pki_types::CertificateDer;

@@ -75,7 +75,12 @@ impl Block {
 }
 
 pub fn write_certificates(certificates: &[Certificate]) -> String {
-    certificates.iter().map(|certificate| write("CERTIFICATE", &certificate.der)).collect()
+    certificates.iter().map(|certificate| certificate_pem(&certificate.der)).collect()
+}
+
+/// One certificate as a PEM block. It is not checked.
+pub fn certificate_pem(der: &[u8]) -> String {
+    write("CERTIFICATE", der)
 }
 
 pub fn write_key(key: &PrivateKeyDer<'_>) -> String {
