@@ -32,6 +32,57 @@ fn as_kubectl_reads(manifest: String) -> Result<BTreeMap<String, Value>> {
     Ok(named)
 }
 
+/// What both give for these values.
+fn same_objects(values: &Value) -> Result<BTreeMap<String, Value>> {
+    let [ours, charts] = render(values).map(|command| as_kubectl_reads(command.run()?));
+    let (ours, charts) = (ours?, charts?);
+    assert!(ours.keys().eq(charts.keys()), "{values}: {:?}", (ours.keys(), charts.keys()));
+    for (name, object) in &ours {
+        assert_eq!(*object, charts[name], "{name} differs with {values}");
+    }
+    Ok(ours)
+}
+
+/// Each setting below `pointer`, as a JSON pointer.
+fn settings(defaults: &Value, pointer: &str) -> Vec<String> {
+    match defaults.pointer(pointer).and_then(Value::as_object) {
+        Some(keys) if !keys.is_empty() && !pointer.ends_with("/resources") => {
+            keys.keys().flat_map(|key| settings(defaults, &format!("{pointer}/{key}"))).collect()
+        }
+        _ => vec![pointer.to_owned()],
+    }
+}
+
+/// A setting that is added to the chart fails this until `all-values.yaml` has it too.
+#[test]
+fn each_setting_by_itself_changes_the_command_and_the_chart_alike() -> Result<()> {
+    // The next test has these, which need values that do not go with the others.
+    const APART: [&str; 4] = ["/gateway/service/type", "/trustRoots", "/links", "/grants"];
+    let defaults = parse_yaml(include_str!("../../../../chart/values.yaml"))?.remove(0);
+    let everything = parse_yaml(include_str!("all-values.yaml"))?.remove(0);
+    // Other settings need the policies, and room for a larger budget.
+    let base = json!({
+        "networkPolicy": {"enabled": true},
+        "gateway": {"resources": {"limits": {"memory": "3Gi"}}},
+    });
+    let unchanged = same_objects(&base)?;
+    for setting in settings(&defaults, "").iter().filter(|s| !APART.contains(&s.as_str())) {
+        let of_other_workload = match setting.strip_prefix("/gateway") {
+            Some(rest) => format!("/controller{rest}"),
+            None => setting.replace("/controller", "/gateway"),
+        };
+        let chosen = everything.pointer(setting).or(everything.pointer(&of_other_workload));
+        let chosen = chosen.with_context(|| format!("all-values.yaml lacks {setting}"))?;
+        let mut values = base.clone();
+        let place = setting.split('/').skip(1).fold(&mut values, |place, key| &mut place[key]);
+        // What the base has chosen already goes back to its default.
+        let wanted = if place == chosen { defaults.pointer(setting) } else { Some(chosen) };
+        *place = wanted.cloned().unwrap_or_default();
+        assert!(same_objects(&values)? != unchanged, "{setting} changes nothing in {values}");
+    }
+    Ok(())
+}
+
 #[test]
 fn the_command_and_the_chart_give_the_same_objects() -> Result<()> {
     let roots = Authority::new()?.root_pem()?;
@@ -88,13 +139,8 @@ fn the_command_and_the_chart_give_the_same_objects() -> Result<()> {
         ),
     ];
     for (values, count) in sets {
-        let [ours, charts] = render(&values).map(|command| as_kubectl_reads(command.run()?));
-        let (ours, charts) = (ours?, charts?);
-        assert!(ours.keys().eq(charts.keys()), "{values}: {:?}", (ours.keys(), charts.keys()));
+        let ours = same_objects(&values)?;
         assert_eq!(ours.len(), count, "{values}");
-        for (name, object) in &ours {
-            assert_eq!(*object, charts[name], "{name} differs with {values}");
-        }
         let pod = &ours["\"Deployment\" \"farside-gateway\""]["spec"]["template"]["metadata"];
         for (key, text) in values["gateway"]["podAnnotations"].as_object().into_iter().flatten() {
             assert_eq!(pod["annotations"][key], *text);
