@@ -51,6 +51,15 @@ pub fn condition<'a>(object: &'a Value, kind: &str) -> &'a Value {
     items(object, "/status/conditions").iter().find(|c| c["type"] == kind).unwrap_or(&Value::Null)
 }
 
+/// Passes if `outcome` is a failure that says `cause`. Any other failure shows nothing.
+pub fn fails_with<T: std::fmt::Debug>(outcome: Result<T>, cause: &str) -> Result<()> {
+    match outcome {
+        Err(error) if format!("{error:#}").contains(cause) => Ok(()),
+        Err(error) => Err(error.context(format!("it fails, but not with {cause:?}"))),
+        Ok(found) => bail!("it gives {found:?}, and should fail with {cause:?}"),
+    }
+}
+
 /// The objects in a stream of YAML documents.
 pub fn parse_yaml(documents: &str) -> Result<Vec<Value>> {
     let objects: Vec<Value> = serde_saphyr::from_multiple(documents)?;

@@ -10,7 +10,7 @@ use std::time::Duration;
 
 use farside_e2e::{
     Cmd, EAST, Lab, NORTH, Namespace, Result, Value, WEST, condition, each, ensure, eventually,
-    eventually_eq, exclusive_clusters, json, text,
+    eventually_eq, exclusive_clusters, fails_with, json, text,
 };
 
 use self::mesh::{IDENTITY, Mesh};
@@ -178,8 +178,7 @@ fn a_wrong_identity_is_named(ns: &Namespace) -> Result<()> {
     let down = wait_until_down("WrongGatewayIdentity")?;
     assert!(text(&down, "/message")?.contains("wrong.example"));
     eventually("connections are refused", || {
-        ensure!(ns.east.who_answers(host, 80).is_err());
-        Ok(())
+        fails_with(ns.east.who_answers(host, 80), "reset by peer")
     })?;
     assert_eq!(ns.east.list("services", "")?, before);
 

@@ -159,6 +159,7 @@ fn middlebox(lab: &Lab, ns: &Namespace, client: &Caller) -> Result<()> {
     sleep(SILENCE);
     exchange(&through_gateways)?;
     directly.set_read_timeout(Some(Duration::from_secs(3)))?;
-    ensure!(exchange(&directly).is_err(), "the middlebox forgot nothing");
+    let timed_out = std::io::Error::from(rustix::io::Errno::AGAIN).to_string();
+    fails_with(exchange(&directly), &timed_out).context("the middlebox forgot nothing")?;
     remove()
 }

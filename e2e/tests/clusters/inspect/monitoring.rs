@@ -4,8 +4,8 @@ use std::collections::BTreeSet;
 use std::fs;
 
 use farside_e2e::{
-    Cmd, EAST, Result, ensure, eventually, items, json, parse_yaml, shared, shared_clusters, text,
-    workspace,
+    Cmd, EAST, Result, ensure, eventually, fails_with, items, json, parse_yaml, shared,
+    shared_clusters, text, workspace,
 };
 
 use super::{exported, list, trace_ends};
@@ -49,7 +49,7 @@ fn every_metric_and_label_in_use_is_exposed() -> Result<()> {
         let queries = queries()?;
         eventually("all series exist", || {
             EAST.http(&address("service/open-west")?, 80, "/")?;
-            assert!(EAST.http(&address("service/deaf-west")?, 80, "/").is_err());
+            fails_with(EAST.http(&address("service/deaf-west")?, 80, "/"), "reset by peer")?;
             let page = scrape()?;
             for query in &queries {
                 check_query(query, &page)?;

@@ -1,6 +1,8 @@
 //! Tracing and listing names of every kind, beside other tests.
 
-use farside_e2e::{EAST, Result, WEST, each, ensure, eventually, items, json, shared, text};
+use farside_e2e::{
+    EAST, Result, WEST, each, ensure, eventually, fails_with, items, json, shared, text,
+};
 
 use super::{check_finds, exported, list, service, trace_ends};
 
@@ -132,7 +134,9 @@ fn shared_names_and_refused_callers_are_explained() -> Result<()> {
 
         eventually("the permitted pod gets through", || ns.east.curl("home-0", "ours-west"))?;
         eventually("west counts a refusal", || {
-            assert!(ns.east.curl("home-0", "theirs-west").is_err());
+            let answer = ns.east.curl("home-0", "theirs-west");
+            assert!(answer.is_err(), "a caller that is not named got through");
+            fails_with(answer, "reset by peer")?;
             let report = WEST.farside(&["check"]).output()?.stdout;
             ensure!(report.contains(&format!("from east to {ns}/theirs refused")), "{report}");
             Ok(())

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use farside_e2e::linkerd::GATEWAY_IDENTITY;
-use farside_e2e::{EAST, Lab, WEST, exclusive_clusters, farside_image, text};
+use farside_e2e::{EAST, Lab, WEST, exclusive_clusters, fails_with, farside_image, text};
 
 use super::*;
 
@@ -54,7 +54,7 @@ fn mirrors_and_commands_follow_the_gateways_probe() -> Result<()> {
         let pod = text(&mc.home.east.get("pod/controller")?, "/status/podIP")?;
         let admin = |path| EAST.http(&pod, 9999, path);
         assert_eq!([admin("/ping")?, admin("/ready")?], ["pong", "ok"]);
-        assert!(admin("/debug/pprof/").is_err());
+        fails_with(admin("/debug/pprof/"), "404 Not Found")?;
 
         let row = |alive: bool| {
             eventually(&format!("gateways says alive: {alive}"), || {

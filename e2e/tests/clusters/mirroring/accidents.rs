@@ -25,7 +25,8 @@ fn restart_controllers(while_down: impl FnOnce() -> Result<()>) -> Result<()> {
     let system = EAST.system();
     system.scale("deployment/farside-controller", 0)?;
     eventually_eq("the controllers are gone", 0, || Ok(EAST.farside_pods("controller")?.len()))?;
-    assert!(EAST.leader().is_err(), "the Lease is released on SIGTERM");
+    let lease = system.get("lease/farside-controller")?;
+    assert_eq!(lease["spec"]["holderIdentity"], Value::Null, "the Lease is released on SIGTERM");
     while_down()?;
     system.scale("deployment/farside-controller", 2)?;
     eventually("a new leader follows its links", || {
@@ -157,8 +158,8 @@ fn a_rebuilt_peer_an_orphaned_link_and_a_lost_table_keep_every_address() -> Resu
 /// West loses its Services and pods unseen, answers with an empty catalog, and then gets them back.
 fn come_back_empty(lab: &Lab, ns: &Namespace) -> Result<()> {
     lab.cut(EAST, WEST)?;
-    eventually_eq("the link is down", "False", || {
-        text(condition(&EAST.get("clusterlink/west")?, "Connected"), "/status")
+    eventually_eq("the link is down", "Unreachable", || {
+        text(condition(&EAST.get("clusterlink/west")?, "Connected"), "/reason")
     })?;
     ns.west.kubectl(&["delete", "services,pods", "--all"]).run()?;
     lab.heal(EAST, WEST)?;

@@ -62,7 +62,7 @@ fn a_bare_cluster_is_refused_and_left_bare() -> Result<()> {
     assert_eq!(remains(NORTH)?, [""; 0]);
     refused(install().arg("--set=gateway.service.nodePort=1"), &["not in the valid range"])?;
     eventually_eq("its namespace goes again", [""; 0], || remains(NORTH))?;
-    assert!(WEST.get("clustergrant/north").is_err());
+    assert_eq!(WEST.system().find("clustergrant/north")?, None);
     Ok(())
 }
 
@@ -259,7 +259,9 @@ fn unlink_and_revoke_remove_all_of_theirs(ns: &Namespace) -> Result<()> {
     assert!(left.contains("east") && !left.contains("north"), "{left}");
     eventually("north notices", || {
         let link = NORTH.get("clusterlink/west")?;
-        ensure!(condition(&link, "Connected")["status"] == "False", "{}", link["status"]);
+        // The grant, the role and the token go at once, and north may miss any of them first.
+        let reason = text(condition(&link, "Connected"), "/reason")?;
+        ensure!(["NoGrant", "ApiForbidden", "ApiUnauthorized"].contains(&&*reason), "{link}");
         Ok(())
     })?;
 
