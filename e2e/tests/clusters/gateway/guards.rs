@@ -2,7 +2,7 @@
 //! crate, because an API server does not accept them.
 
 use std::net::SocketAddr;
-use std::time::{Duration, Instant};
+use std::time::{Duration, Instant, SystemTime};
 
 use base64::Engine;
 use farside_e2e::*;
@@ -44,32 +44,29 @@ fn refusals(reason: &str) -> Result<u64> {
 
 #[test]
 fn a_client_without_a_granted_certificate_is_refused_counted_and_logged_sparingly() -> Result<()> {
-    shared(|_| {
+    // Alone, because a dial has only seconds, and beside other tests it may wait longer for a CPU.
+    exclusive(|_| {
         let runtime = runtime()?;
-        // A dial that timed out on a busy machine is no verdict.
         let open = |config: &ClientConfig| {
-            eventually("west's gateway answers", || {
-                let refusal = runtime.block_on(CatalogStream::open(config)).err();
-                if let Some(refusal) = &refusal {
-                    let timed_out = ["no answer", "does not answer"];
-                    ensure!(!timed_out.iter().any(|t| refusal.message.contains(t)), "{refusal}");
-                }
-                Ok(refusal.map(|refusal| refusal.reason))
-            })
+            runtime.block_on(CatalogStream::open(config)).err().map(|refusal| refusal.reason)
         };
         let east = issuer(EAST)?;
         let genuine = to_west(east.issue("east", HOUR)?)?;
-        assert_eq!(open(&genuine)?, None);
+        assert_eq!(open(&genuine), None);
 
         let expired = to_west(east.issue("east", Duration::from_secs(3))?)?;
-        eventually_eq("the leaf expires", Some(Reason::RefusedByPeer), || open(&expired))?;
-        assert!(refusals("Expired")? > 0);
+        // A certificate is valid throughout its last second.
+        let over = expired.credentials.expires() + Duration::from_secs(1);
+        eventually_eq("the leaf expires", true, || Ok(SystemTime::now() > over))?;
+        let before = refusals("Expired")?;
+        assert_eq!(open(&expired), Some(Reason::RefusedByPeer));
+        assert!(refusals("Expired")? > before);
 
         let another_ca = Issuer::generate("east")?.issue("east", HOUR)?;
         let north_as_east = issuer(NORTH)?.issue("east", HOUR)?;
         for impostor in [another_ca, north_as_east] {
             let before = refusals("UnknownCa")?;
-            assert_eq!(open(&to_west(impostor)?)?, Some(Reason::RefusedByPeer));
+            assert_eq!(open(&to_west(impostor)?), Some(Reason::RefusedByPeer));
             assert!(refusals("UnknownCa")? > before);
         }
 
@@ -83,12 +80,12 @@ fn a_client_without_a_granted_certificate_is_refused_counted_and_logged_sparingl
         let stranger = to_west(east.issue(&name, HOUR)?)?;
         let (before, started) = (refusals("NoGrant")?, Instant::now());
         for _ in 0..100 {
-            assert_eq!(open(&stranger)?, Some(Reason::NoGrant));
+            assert_eq!(open(&stranger), Some(Reason::NoGrant));
         }
         assert!(refusals("NoGrant")? >= before + 100);
         // Earlier refusals may have used up the log's allowance.
         let lines = eventually("the stranger is logged", || {
-            open(&stranger)?;
+            assert_eq!(open(&stranger), Some(Reason::NoGrant));
             let lines = rig::log(WEST)?.lines().filter(|line| line.contains(&name)).count();
             ensure!(lines > 0, "there is no line");
             Ok(lines)
