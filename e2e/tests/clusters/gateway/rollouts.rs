@@ -12,6 +12,10 @@ use super::traffic::{Caller, Flow, Load, Server};
 const GATEWAY: &str = "deployment/farside-gateway";
 const CONTROLLER: &str = "deployment/farside-controller";
 const MIRRORS: usize = 1000;
+/// The call that the pod carried, and one that was sent to it before its end was known.
+const LOST_WITH_AN_EXPORTER: usize = 2;
+/// The pod's half of ten calls a second, for twice the 10 s in which another controller takes over.
+const LOST_WITH_AN_IMPORTER: usize = 100;
 
 type Step = fn(&Scene) -> Result<()>;
 
@@ -70,8 +74,7 @@ impl Scene {
 
     fn kill_an_exporter(&self) -> Result<()> {
         self.only_its_own_flows_break(WEST, |victim| rig::kill(WEST, &victim.name))?;
-        eprintln!("{} calls failed when a gateway of west was killed", self.load.recovers()?);
-        Ok(())
+        self.load.recovers_after(LOST_WITH_AN_EXPORTER)
     }
 
     fn kill_an_importer_and_the_leader(&self) -> Result<()> {
@@ -91,9 +94,10 @@ impl Scene {
         eprintln!("a pod killed with the leader left the slices after {:.0?}", killed.elapsed());
         assert_ne!(EAST.leader()?, leader);
         each([EAST, WEST], |cluster| settled(cluster, 2))?;
-        self.load.recovers()?;
+        self.load.recovers_after(LOST_WITH_AN_IMPORTER)?;
         forget_calls_to(&victim)?;
-        self.load.recovers().map(drop)
+        // Calls are made one at a time, and that one may have gone to the dead pod already.
+        self.load.recovers_after(1)
     }
 
     fn roll_with_many_mirrors(&self) -> Result<()> {

@@ -297,15 +297,23 @@ impl Load {
         Ok(())
     }
 
-    /// Waits until calls succeed again, and says how many failed. None may have reached another pod.
-    pub fn recovers(&self) -> Result<usize> {
+    /// Like [`Self::recovers`], with a bound on the calls that failed.
+    pub fn recovers_after(&self, most_failures: usize) -> Result<()> {
+        let failed = self.recovers()?;
+        eprintln!("{} calls failed, and {most_failures} may", failed.len());
+        ensure!(failed.len() <= most_failures, "too many calls failed: {failed:.200?}");
+        Ok(())
+    }
+
+    /// Waits until calls succeed again, and gives the failures. None may have reached another pod.
+    pub fn recovers(&self) -> Result<Vec<String>> {
         let mut failed = Vec::new();
         eventually("new connections succeed again", || {
             failed.append(&mut self.calls.lock().failures);
             self.lost_no_call()
         })?;
         ensure!(!failed.iter().any(|failure| failure.contains("the wrong pod")), "{failed:?}");
-        Ok(failed.len())
+        Ok(failed)
     }
 
     pub fn calls(&self) -> u64 {
