@@ -32,6 +32,12 @@ def setup(args: Namespace) -> None:
     say(f"tools are in {plan.HOME}")
 
 
+def linters(_: Namespace) -> None:
+    """install the linters alone, which needs no root"""
+    with plan.locked("setup"):
+        tools.install_linters()
+
+
 def up(args: Namespace) -> None:
     """start clusters, or add them to a running lab"""
     lifecycle.up(args.names, args.api_only, args.proxy_mode, args.dns_ttl)
@@ -157,8 +163,9 @@ def parse() -> Namespace:
         return sub
 
     sub = command(setup)
-    sub.add_argument("--checks", action="store_true", help="also the linters and promtool")
+    sub.add_argument("--checks", action="store_true", help="also the tools of the tests")
     sub.add_argument("--databases", action="store_true", help="also the examples' images")
+    command(linters)
     sub = command(up)
     sub.add_argument("names", metavar="NAME", nargs="+")
     sub.add_argument(
@@ -199,7 +206,7 @@ def main() -> None:
     for ending in signal.SIGTERM, signal.SIGHUP:
         signal.signal(ending, signal.default_int_handler)
     try:
-        if arguments.function is not env:
+        if arguments.function not in (env, linters):
             tools.check_host()
         arguments.function(arguments)
     except (LabError, OSError) as failure:

@@ -27,13 +27,14 @@ APT_INSTALLED = [
 ]
 # Unpacked into the cache: installing these would start daemons, or displace Docker's own.
 APT_UNPACKED = ["busybox-static", "containerd", "containernetworking-plugins", "nginx", "runc"]
+HELM = "kubernetes-helm=4.2.0"
 # Each is a folder in the cache.
 CONDA_ENVIRONMENTS = {
     "conda": [
         "kubernetes-server=1.34.3",
         "kubernetes-node=1.34.3",
         "kubernetes-client=1.34.3",
-        "kubernetes-helm=4.2.0",
+        HELM,
         "etcd=3.4.16",
         "coredns=1.8.4",
     ],
@@ -45,6 +46,8 @@ CONDA_ENVIRONMENTS = {
         "ruff=0.16.9",
         "shellcheck=0.11.0",
     ],
+    # What the lints need beside the checks, on a machine that has no lab.
+    "linters": [HELM],
     "mongodb": ["mongodb=8.0.23", "pymongo=4.18.2", "python=3.12"],
     "postgres": ["postgresql=18.6"],
 }
@@ -73,6 +76,11 @@ def install_checks() -> None:
     unpack(["prometheus"], plan.HOME / "prometheus")
     if not link.is_symlink():
         link.symlink_to(plan.HOME / "prometheus/usr/bin/promtool")
+
+
+def install_linters() -> None:
+    install_conda("checks")
+    install_conda("linters")
 
 
 def unpack(packages: list[str], folder: Path) -> None:

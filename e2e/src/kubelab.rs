@@ -55,7 +55,7 @@ pub fn kubeconfig() -> PathBuf {
 /// The caller's `PATH` behind the lab's tools.
 pub fn path() -> OsString {
     let mut path = OsString::new();
-    for folder in ["conda/bin", "checks/bin"] {
+    for folder in ["conda/bin", "checks/bin", "linters/bin"] {
         path.extend([home().join(folder).as_os_str(), ":".as_ref()]);
     }
     path.push(env::var_os("PATH").unwrap_or_default());

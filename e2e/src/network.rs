@@ -4,12 +4,10 @@ use std::ffi::OsStr;
 use std::fs::{self, File};
 use std::io::{Read, Write};
 use std::net::{IpAddr, SocketAddr, TcpStream, UdpSocket};
-use std::os::fd::AsFd;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
-use rustix::thread::{LinkNameSpaceType, move_into_link_name_space};
 
 use crate::{Cluster, Cmd, Space, each, kubelab, text};
 
@@ -102,10 +100,24 @@ impl Space {
 fn in_netns<T: Send>(netns: &Path, work: impl FnOnce() -> Result<T> + Send) -> Result<T> {
     let netns = File::open(netns).with_context(|| format!("can't open {}", netns.display()))?;
     let mut results = each([work], |work| {
-        move_into_link_name_space(netns.as_fd(), Some(LinkNameSpaceType::Network))?;
+        enter(&netns)?;
         work()
     })?;
     Ok(results.remove(0))
+}
+
+#[cfg(target_os = "linux")]
+fn enter(netns: &File) -> Result<()> {
+    use std::os::fd::AsFd;
+
+    use rustix::thread::{LinkNameSpaceType, move_into_link_name_space};
+
+    Ok(move_into_link_name_space(netns.as_fd(), Some(LinkNameSpaceType::Network))?)
+}
+
+#[cfg(not(target_os = "linux"))]
+fn enter(_: &File) -> Result<()> {
+    anyhow::bail!("the lab's networks need Linux")
 }
 
 fn connect(address: SocketAddr) -> Result<TcpStream> {

@@ -19,7 +19,7 @@ const ALL_AT_ONCE: &str = "--test-threads=256";
 pub struct Args {
     /// Run only the tests whose name contains this, and no linter
     filter: Option<String>,
-    /// Run only the linters
+    /// Run only the linters, which need neither root nor the lab
     #[arg(long, conflicts_with = "filter")]
     lint: bool,
 }
@@ -32,8 +32,13 @@ pub fn run(args: Args) -> Result<()> {
 }
 
 fn run_phases(args: &Args, phases: &mut Phases) -> Result<()> {
-    phases.run("install tools", || lab::set_up(&["--checks", "--databases"]))?;
+    if !args.lint {
+        phases.run("install tools", || lab::set_up(&["--checks", "--databases"]))?;
+    }
     if args.filter.is_none() {
+        phases.run("install linters", || {
+            process::run(&mut kubelab::command(&["linters"]).into_command())
+        })?;
         phases.run("rustfmt", || process::run(&mut cargo(["fmt", "--all", "--check"])))?;
         phases.run("other linters", lint_other_files)?;
         phases.run("clippy", || {
@@ -119,7 +124,7 @@ fn targets_without_lab() -> Result<Vec<String>> {
     for package in items(&process::metadata()?, "/packages") {
         for target in items(package, "/targets") {
             let is_test = target["kind"][0] == "test" && target["test"] == true;
-            if is_test && target["name"] != ON_CLUSTERS {
+            if is_test {
                 selection.push(format!("--test={}", text(target, "/name")?));
             }
         }
