@@ -11,6 +11,7 @@ mod reason;
 pub mod report;
 pub mod routes;
 pub mod selector;
+pub mod stray_keys;
 
 pub use catalog::{CatalogEvent, ExportedService};
 pub use grant::{ClusterGrant, ClusterGrantSpec};

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use farside_model::catalog::{Protocol, ServiceKind, ServicePort};
 use farside_model::grant::has_export_label;
-use farside_model::{ExportedService, ObjectKey, Problem, Reason, keys};
+use farside_model::{ExportedService, ObjectKey, Problem, Reason, keys, stray_keys};
 use k8s_openapi::api::core::v1 as api;
 use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 
@@ -59,11 +59,16 @@ impl Declaration {
         };
         let mut ports: Vec<_> = spec.ports.into_iter().flatten().filter_map(port).collect();
         let mut warnings = Vec::new();
+        let strays = stray_keys::find(&labels, &annotations);
+        let near_miss = |key| {
+            strays.iter().find(|stray| stray.nearly == Some(key)).map(|stray| stray.problem.clone())
+        };
         let mut access = Access {
             ports: Vec::new(),
             extra_ports: annotations::extra_ports(&annotations, &mut warnings),
-            hidden: Hidden::read(&annotations),
-            allow_from: AllowFrom::read(&annotations),
+            hidden: near_miss(keys::HIDE_PORTS).map_or_else(|| Hidden::read(&annotations), Err),
+            allow_from: near_miss(keys::ALLOW_FROM)
+                .map_or_else(|| AllowFrom::read(&annotations), AllowFrom::Unreadable),
             has_selector: spec.selector.is_some_and(|selector| !selector.is_empty()),
         };
         access.hide(&mut ports, &mut warnings);
@@ -78,6 +83,8 @@ impl Declaration {
             prefers_ipv6: spec.ip_families.iter().flatten().next().is_some_and(|f| f == "IPv6"),
             access,
         };
+        // Last, because only the first few warnings are sent.
+        warnings.extend(strays.into_iter().filter(|s| s.nearly.is_none()).map(|s| s.problem));
         let entry = ExportedService {
             namespace: declaration.key.namespace.clone(),
             name: declaration.key.name.clone(),

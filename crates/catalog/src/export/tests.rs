@@ -236,6 +236,28 @@ fn allow_from_names_clusters_namespaces_and_service_accounts() {
 }
 
 #[test]
+fn a_near_miss_of_an_access_key_fails_closed() {
+    let labelled = json!({"metadata": {"labels": {"farside.dev/allow-from": "east"}}});
+    for patch in [labelled, annotated(json!({"farside.dev/allowfrom": "east"}))] {
+        let (catalog, entry) = web(patch, []);
+        let export = catalog.export("east", "db", "web").unwrap();
+        assert_eq!(export.admits("east", Some(("a", "b"))), Err(Denial::InvalidAnnotation));
+        assert_eq!(reasons(&entry), ["InvalidAnnotation"]);
+    }
+    let (catalog, entry) = web(annotated(json!({"farside.dev/hide-port": "9090"})), [one_pod()]);
+    assert!(entry.fault.unwrap().remedy.contains("farside.dev/hide-ports"));
+    assert_eq!(reach(&catalog, "web/a:8080"), Err(Denial::InvalidAnnotation));
+}
+
+#[test]
+fn another_unknown_key_is_only_a_warning() {
+    let (catalog, entry) = web(annotated(json!({"farside.dev/port": "7000"})), [one_pod()]);
+    assert_eq!(reasons(&entry), ["UnknownKey"]);
+    assert_eq!(catalog.export("east", "db", "web").unwrap().admits("east", None), Ok(()));
+    assert_eq!(reach(&catalog, "web/a:8080").unwrap(), ["10.0.0.1:8080"]);
+}
+
+#[test]
 fn bulky_annotations_and_the_resource_version_are_not_sent() {
     let annotations = json!({
         "kubectl.kubernetes.io/last-applied-configuration": "{}",

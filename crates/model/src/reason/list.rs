@@ -198,9 +198,14 @@ reasons! {
         TooLarge: Failure, "split it into several Services";
         /// What the peer says of the Service is not valid.
         InvalidCatalogEntry: Failure, "check the peer's version and its log";
-        /// An annotation of the Service cannot be parsed. If it limits access, connections are
-        /// refused.
+        /// An annotation of the Service cannot be parsed, or `allow-from` or `hide-ports` is
+        /// misspelt or written as a label. If it limits access, connections are refused.
         InvalidAnnotation: Warning, "correct it on the exported Service";
+        /// A Service has a `farside.dev/` key that is unknown, or a label where an annotation
+        /// belongs or the reverse.
+        UnknownKey: Warning, "write the key that is named instead, or remove it";
+        /// An export label has a value such as `True`, which exports nothing.
+        InvalidLabel: Warning, "set it to true, in lower case, or remove it";
         /// `farside.dev/hide-ports` names a port that the Service does not have.
         UnknownPort: Warning, "correct the name, or hide the port by its number";
         /// A port that is not TCP is left out.
@@ -267,8 +272,7 @@ reasons! {
              controller that changes it";
         /// A Service or pod has no mirror yet, and no other reason says why.
         MirrorMissing: Failure, "wait a moment, then read the controller's log";
-        /// `check` lists 50 findings on a link's mirrors, and there are more. A failure if one of
-        /// those is.
+        /// `check` lists 50 findings of one kind, and there are more. A failure if one of those is.
         MoreProblems: Warning, "`farside mirrors` has all";
     }
 

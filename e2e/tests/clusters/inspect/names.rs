@@ -84,6 +84,7 @@ fn shared_names_and_refused_callers_are_explained() -> Result<()> {
             exported("ours", "web", 80, allow(&format!("east/{ns}"))),
             exported("theirs", "web", 80, allow("east/another-team")),
             exported("garbled", "web", 80, allow("east//")),
+            exported("misspelt", "web", 80, json!({"farside.dev/allowfrom": "east"})),
         ]))?;
         ns.east.nginx("home", 1)?;
         ns.east.apply(list([
@@ -118,6 +119,7 @@ fn shared_names_and_refused_callers_are_explained() -> Result<()> {
             ("theirs-west --from home-0", "export CallerNotAllowed"),
             ("ours-west", "export UnknownCaller"),
             ("garbled-west --from home-0", "export InvalidAnnotation"),
+            ("misspelt-west --from home-0", "export InvalidAnnotation"),
             ("deaf-west", "pod PodUnreachable"),
         ];
         each(faults, |(args, end)| trace_ends(&ns.east, args, end))?;
@@ -141,6 +143,8 @@ fn shared_names_and_refused_callers_are_explained() -> Result<()> {
             ensure!(report.contains(&format!("from east to {ns}/theirs refused")), "{report}");
             Ok(())
         })?;
+        let misspelt = format!("{ns}/misspelt: farside.dev/allowfrom is not a key");
+        check_finds(WEST, &[("warning InvalidAnnotation", &misspelt)])?;
         let findings = [
             ("failed OriginalNameConflict", &*format!("{ns}/taken")),
             ("warning InvalidAnnotation", &format!("{ns}/garbled")),

@@ -1,7 +1,7 @@
 //! This cluster as an exporter: its gateway's address, its grants and what they cover.
 
 use farside_model::grant::has_export_label;
-use farside_model::{ClusterGrant, ObjectKey, Problem, Reason, keys};
+use farside_model::{ClusterGrant, ObjectKey, Problem, Reason, keys, stray_keys};
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Service;
 use kube::ResourceExt;
@@ -11,6 +11,9 @@ use super::certificates;
 use super::findings::{Findings, Status};
 use crate::cluster::Cluster;
 use crate::inspect::explain::{count, list};
+
+/// A chart can put the same mistake on thousands of Services.
+const MAX_LISTED: usize = 50;
 
 type ServiceMeta = PartialObjectMeta<Service>;
 
@@ -41,7 +44,31 @@ pub async fn check(cluster: &Cluster, now: Timestamp) -> Findings {
         let message = format!("labelled for export, but in no grant: {}", list(ungranted));
         findings.raise(Problem::of(Reason::NotGranted, message));
     }
+    misspelt(&services.items, &mut findings);
     findings
+}
+
+/// Of every Service, since a mistake in the export label leaves one that is not exported.
+fn misspelt(services: &[ServiceMeta], findings: &mut Findings) {
+    // Mirrors carry farside's own marks, and copies of their source's keys.
+    let is_linkerds = |s: &ServiceMeta| s.labels().contains_key(farside_linkerd::keys::MIRRORED);
+    let own = services.iter().filter(|service| !is_mirror(service) && !is_linkerds(service));
+    let mut strays = Vec::new();
+    for service in own {
+        let found = stray_keys::find(service.labels(), service.annotations());
+        strays.extend(found.into_iter().map(|stray| (ObjectKey::of(&service.metadata), stray)));
+    }
+    strays.sort_by_key(|(_, stray)| stray.nearly.is_none());
+    let unlisted = strays.split_off(strays.len().min(MAX_LISTED));
+    for (service, stray) in strays {
+        let message = format!("{service}: {}", stray.problem.message);
+        findings.raise(stray.problem.with_message(message));
+    }
+    if !unlisted.is_empty() {
+        let message = format!("{} more mistakes in labels and annotations", unlisted.len());
+        let remedy = "correct those above, and check again";
+        findings.raise(Problem::of(Reason::MoreProblems, message).with_remedy(remedy));
+    }
 }
 
 /// A cluster that only imports needs no address.

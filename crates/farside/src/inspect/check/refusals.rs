@@ -18,7 +18,7 @@ const MAX_LISTED: usize = 20;
 /// The reasons that are about who called.
 const CAUSES: [(Reason, &str); 4] = [
     (Reason::CallerNotAllowed, "farside.dev/allow-from does not name the caller"),
-    (Reason::InvalidAnnotation, "farside.dev/allow-from cannot be parsed"),
+    (Reason::InvalidAnnotation, "allow-from or hide-ports is misspelt or cannot be parsed"),
     (Reason::OtherNamespace, "the link has clients: SameNamespace"),
     (Reason::UnknownCaller, "the caller's address is no pod's"),
 ];
