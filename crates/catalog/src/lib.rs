@@ -4,6 +4,8 @@
 //! connection may go, and streams it to peers, whose controllers call [`follow_gateway`].
 //! [`follow_api`] keeps such an index of the peer's API server instead. Both yield the same events.
 
+#![warn(missing_docs)]
+
 mod export;
 #[cfg(test)]
 mod fixtures;

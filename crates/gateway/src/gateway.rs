@@ -26,6 +26,7 @@ const MAX_DEFAULT_THREADS: usize = 8;
 /// The kernel cuts it down to `net.core.somaxconn`.
 pub(crate) const BACKLOG: i32 = 4096;
 
+/// Both halves of a gateway: the routes out to peers, and the port that peers dial.
 pub struct Gateway {
     pub(crate) replica: Replica,
     pub(crate) port: u16,
@@ -91,6 +92,7 @@ impl Gateway {
         &self.catalog
     }
 
+    /// Sets the leaf that both halves show from now on.
     pub fn set_credentials(&self, credentials: Credentials) {
         if self.leaf.borrow().as_ref() == Some(&credentials) {
             return;
@@ -101,6 +103,7 @@ impl Gateway {
         tracing::info!("using a new certificate");
     }
 
+    /// None removes the link.
     pub fn set_link(&self, peer: &str, link: Option<&ClusterLinkSpec>) {
         self.outbound.links.set(peer, link);
     }

@@ -3,6 +3,8 @@
 //! One thread follows the API server and answers the admin port; others carry connections. Those
 //! read only what the first has left in memory, so traffic goes on while the API server is away.
 
+#![warn(missing_docs)]
+
 mod admin;
 mod descriptors;
 mod gateway;

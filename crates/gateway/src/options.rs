@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use farside_model::{ClusterName, keys};
 
+/// The gateway's flags.
 #[derive(Clone, Debug, clap::Args)]
 #[command(after_help = "Example:\n  farside gateway --cluster-name west --drain 2m")]
 pub struct Options {

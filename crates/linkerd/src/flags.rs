@@ -8,6 +8,7 @@ use farside_model::selector::Selector;
 use crate::target::Exclusions;
 use crate::{duration, keys, selector};
 
+/// What `-help` prints.
 pub const USAGE: &str = "\
 Takes the place of Linkerd's service-mirror controller.
 
@@ -35,35 +36,51 @@ Example:
   farside service-mirror -namespace=linkerd-multicluster -probe-service=probe-west west
 ";
 
+/// What a command line asks for.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Invocation {
+    /// Print [`USAGE`].
     Help,
+    /// Print the version.
     Version,
+    /// Run the controller.
     Run(Box<Flags>),
 }
 
+/// The service-mirror controller's command line.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Flags {
     /// `None` with `-local-mirror`.
     pub link: Option<String>,
+    /// Where the Link, its Secret and the Lease are.
     pub namespace: String,
+    /// The Service through which the gateway is probed.
     pub probe_service: Option<String>,
+    /// Whether headless Services get a root and pod mirrors.
     pub headless: bool,
+    /// Whether a mirror's missing namespace is made.
     pub create_namespaces: bool,
+    /// How often the gateway's names are resolved again.
     pub refresh_period: Duration,
     /// This and `exclusions` are for `-local-mirror`; a Link has its own.
     pub federated: Option<Selector>,
+    /// What is not copied to a federated Service.
     pub exclusions: Exclusions,
+    /// A file to use in place of the pod's own account.
     pub kubeconfig: Option<String>,
     /// Empty for every address.
     pub admin_host: String,
+    /// Where health and metrics are served.
     pub admin_port: u16,
     /// One of tracing's five.
     pub log_level: &'static str,
+    /// Whether the log is written as JSON.
     pub log_json: bool,
 }
 
+/// Why a command line is refused.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[expect(missing_docs, reason = "each variant's message says what it means")]
 pub enum FlagError {
     #[error("there is no flag {0:?}; -help lists them")]
     Unknown(String),
@@ -98,6 +115,7 @@ struct Parser {
     instead: Option<Invocation>,
 }
 
+/// Reads the arguments as Go's flag package does.
 pub fn parse(arguments: &[String]) -> Result<Invocation, FlagError> {
     let mut parser = Parser::default();
     for (name, default) in [

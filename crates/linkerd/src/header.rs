@@ -15,7 +15,9 @@ pub struct Header {
     port: u16,
 }
 
+/// Why a header cannot be made or read.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[expect(missing_docs, reason = "each variant's message says what it means")]
 pub enum HeaderError {
     #[error("the bytes do not start with Linkerd's transport header")]
     NoPreface,
@@ -59,6 +61,7 @@ impl Header {
         }
     }
 
+    /// The bytes that go before a connection's own.
     pub fn encode(&self) -> Vec<u8> {
         let message = Fields { port: self.port.into(), name: self.name.clone() }.encode_to_vec();
         [PREFACE, &(message.len() as u32).to_be_bytes(), &message].concat()

@@ -1,6 +1,8 @@
 //! What Linkerd's multicluster extension expects: its Link, labels, flags, metrics and transport
 //! header. No I/O.
 
+#![warn(missing_docs)]
+
 mod duration;
 pub mod flags;
 pub mod header;

@@ -10,13 +10,18 @@ use crate::status::LinkStatus;
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(default)]
 pub struct Link {
+    /// Its name is the link's.
     pub metadata: ObjectMeta,
+    /// Not yet checked; see [`crate::Target`].
     pub spec: LinkSpec,
+    /// What became of each remote Service.
     pub status: LinkStatus,
 }
 
+/// A Link's spec, as it is stored.
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
+#[expect(missing_docs, reason = "the fields are those of Linkerd's CRD")]
 pub struct LinkSpec {
     pub target_cluster_name: String,
     pub target_cluster_domain: String,
@@ -33,8 +38,10 @@ pub struct LinkSpec {
     pub excluded_annotations: Vec<String>,
 }
 
+/// How a Link's gateway is probed, as it is stored.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
+#[expect(missing_docs, reason = "the fields are those of Linkerd's CRD")]
 pub struct ProbeSpec {
     pub path: String,
     pub port: String,

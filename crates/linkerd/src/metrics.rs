@@ -13,15 +13,22 @@ const BUCKETS_MS: [u64; 25] = [
 /// What Linkerd's `gateways` and `check` read.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct GatewayState {
+    /// Whether the Link has it probed.
     pub enabled: bool,
+    /// Whether it passes its probe.
     pub alive: bool,
+    /// Of the last probe that passed.
     pub latency_ms: u64,
 }
 
+/// The metrics that Linkerd's controller has for one Link.
 #[derive(Clone, Debug, Default)]
 pub struct Metrics {
+    /// What the probes have found.
     pub gateway: GatewayState,
+    /// How many probes have failed.
     pub failed_probes: u64,
+    /// How often the Endpoints that list the gateway were brought up to date.
     pub endpoint_repairs: u64,
     passed_probes: u64,
     latency_sum_ms: u64,
@@ -29,6 +36,7 @@ pub struct Metrics {
 }
 
 impl Metrics {
+    /// Marks the gateway alive, and records the latency.
     pub fn probe_passed(&mut self, latency: Duration) {
         let latency_ms = latency.as_millis() as u64;
         self.gateway = GatewayState { enabled: true, alive: true, latency_ms };

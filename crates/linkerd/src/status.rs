@@ -14,24 +14,32 @@ const ENTRY_BYTES: usize = 340;
 /// What became of each remote Service: the local one that stands for it, or why there is none.
 pub type Outcomes = BTreeMap<ObjectKey, Result<ObjectKey, Problem>>;
 
+/// A Link's status, as Linkerd's CRD has it.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
 pub struct LinkStatus {
+    /// The remote Services that are mirrored, or fail to be.
     pub mirror_services: Vec<ServiceStatus>,
+    /// The remote Services that join a federated one, or fail to.
     pub federated_services: Vec<ServiceStatus>,
 }
 
+/// What became of one remote Service.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
 pub struct ServiceStatus {
+    /// Always the name of Linkerd's own controller.
     pub controller_name: String,
     /// Its group and kind are left to the CRD's defaults, as are those of `local_ref`.
     pub remote_ref: ObjectKey,
+    /// One, of the type `Mirrored`.
     pub conditions: Vec<Condition>,
 }
 
+/// Whether a remote Service is mirrored.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
+#[expect(missing_docs, reason = "the fields are those of Linkerd's CRD")]
 pub struct Condition {
     #[serde(rename = "type")]
     pub kind: String,
@@ -44,6 +52,7 @@ pub struct Condition {
 }
 
 impl LinkStatus {
+    /// Each remote Service that is not mirrored, and why.
     pub fn failures(&self) -> impl Iterator<Item = (&ObjectKey, Problem)> {
         let entries = self.mirror_services.iter().chain(&self.federated_services);
         entries.filter_map(|entry| Some((&entry.remote_ref, entry.conditions.first()?.problem()?)))
@@ -59,6 +68,7 @@ impl LinkStatus {
 }
 
 impl Condition {
+    /// Why the Service is not mirrored, if it is not.
     pub fn problem(&self) -> Option<Problem> {
         (self.status == "False").then(|| Problem::of_condition(&self.reason, &self.message))
     }

@@ -17,44 +17,63 @@ const CLUSTER_NAME: &str = "at most 40 lower-case letters, digits and hyphens";
 const TOPOLOGY_ANNOTATIONS: [&str; 2] =
     ["service.kubernetes.io/topology-mode", "service.kubernetes.io/topology-aware-hints"];
 
+/// A Link's spec, checked.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Target {
+    /// Ends the name of each mirror.
     pub cluster: ClusterName,
+    /// The cluster's DNS domain.
     pub domain: String,
     /// The Secret, beside the Link, with a kubeconfig for the cluster.
     pub credentials: String,
+    /// None for a Link that only discovers remote pods.
     pub gateway: Option<Gateway>,
+    /// None where probing is off.
     pub probe: Option<Probe>,
     /// What is mirrored through the gateway. `None` selects nothing, here and below.
     pub exported: Option<Selector>,
+    /// What is mirrored without endpoints, for the mesh to discover.
     pub remote_discovery: Option<Selector>,
+    /// What joins a federated Service.
     pub federated: Option<Selector>,
+    /// What is not copied from a remote Service.
     pub exclusions: Exclusions,
 }
 
+/// The other cluster's gateway.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Gateway {
     /// IP addresses and hostnames.
     pub hosts: Vec<String>,
+    /// For traffic.
     pub port: u16,
+    /// The name in its certificate.
     pub identity: Option<String>,
     /// Known even where an empty path turns probing off.
     pub probe_port: Option<u16>,
 }
 
+/// The HTTP request that shows whether a gateway is alive.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Probe {
+    /// What is asked for.
     pub path: String,
+    /// The gateway's port for it.
     pub port: u16,
+    /// The time between two probes.
     pub period: Duration,
+    /// How long one may take.
     pub timeout: Duration,
+    /// How many must fail in a row before the gateway counts as down.
     pub failure_threshold: u32,
 }
 
 /// Keys that are not copied from a remote Service: exact ones, or `prefix/*`.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Exclusions {
+    /// Keys, or prefixes that end in `/*`.
     pub labels: Vec<String>,
+    /// Likewise.
     pub annotations: Vec<String>,
 }
 
@@ -102,10 +121,12 @@ impl Exclusions {
         labels.chain(annotations).map(String::as_str).collect()
     }
 
+    /// The labels of a remote Service that its mirror gets.
     pub fn copied_labels(&self, remote: &BTreeMap<String, String>) -> BTreeMap<String, String> {
         copy(remote, |key| !key.starts_with(keys::MIRROR_PREFIX) && !covers(&self.labels, key))
     }
 
+    /// The annotations of a remote Service that its mirror gets.
     pub fn copied_annotations(
         &self,
         remote: &BTreeMap<String, String>,

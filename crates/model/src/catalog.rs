@@ -9,7 +9,9 @@ use serde::{Deserialize, Serialize};
 use crate::names::{is_dns_label, is_dns_name, is_label_value, is_qualified_name};
 use crate::{ObjectKey, Problem, Reason};
 
+/// The most Services in one peer's catalog.
 pub const MAX_SERVICES: usize = 10_000;
+/// The most named pods of one Service.
 pub const MAX_PODS_PER_SERVICE: usize = 5_000;
 /// What one EndpointSlice can hold.
 pub const MAX_PORTS_PER_SERVICE: usize = 100;
@@ -23,46 +25,60 @@ const MAX_WARNINGS: usize = 8;
 pub enum CatalogEvent {
     /// Everything that the peer exports now; never a part of it. The link is up from here on.
     Snapshot {
+        /// What the peer says of itself.
         peer: PeerInfo,
+        /// All that it exports to us.
         services: Vec<ExportedService>,
     },
+    /// A Service is new, or has changed.
     Upsert(ExportedService),
     /// The peer was seen to unexport or delete this Service.
     Remove(ObjectKey),
     /// A round trip to the peer completed.
     Probe {
+        /// How long it took.
         round_trip: std::time::Duration,
     },
     /// The link is down until the next snapshot. Sent again after each failed attempt.
     Lost(Problem),
 }
 
+/// What is known of a peer besides its exports.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
 pub struct PeerInfo {
     /// Empty when unknown, as is `version`.
     pub cluster_domain: String,
+    /// The peer's release of farside.
     pub version: String,
     /// The peer's clock minus ours, as the follower measured it.
     pub clock_skew_ms: Option<i64>,
+    /// When the leaf that it showed expires.
     pub certificate_expiry: Option<jiff::Timestamp>,
 }
 
+/// One entry of a catalog.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
 pub struct ExportedService {
+    /// In the peer.
     pub namespace: String,
+    /// In the peer.
     pub name: String,
+    /// Decides the shape of its mirror.
     pub kind: ServiceKind,
     /// The declared ports of every protocol, less the hidden ones.
     pub ports: Vec<ServicePort>,
     /// TCP ports that the pods serve and the Service does not declare.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub extra_ports: Vec<u16>,
+    /// A link selects by these, and may copy some.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub labels: BTreeMap<String, String>,
+    /// Without the bulky ones.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub annotations: BTreeMap<String, String>,
+    /// The Service's `publishNotReadyAddresses`.
     pub publish_not_ready: bool,
     /// Whether any endpoint, named or not, is ready.
     pub ready: bool,
@@ -85,33 +101,43 @@ pub struct ExportedService {
     pub fault: Option<Problem>,
 }
 
+/// How clients reach a Service's pods.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub enum ServiceKind {
     /// Also NodePort and LoadBalancer.
     #[default]
     ClusterIp,
+    /// By their own addresses, from DNS.
     Headless,
+    /// Not at all: the name is an alias of another.
     ExternalName,
+    /// In a way that only a newer release knows.
     #[serde(other)]
     Unknown,
 }
 
+/// A port that a Service declares and does not hide.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
 pub struct ServicePort {
     /// Empty for a Service's only port, if that has no name.
     pub name: String,
+    /// The number that clients connect to.
     pub port: u16,
+    /// Only TCP is mirrored.
     pub protocol: Protocol,
     /// A number or a container port's name, as the Service has it.
     #[serde(skip_serializing_if = "String::is_empty")]
     pub target_port: String,
+    /// The port's `appProtocol`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub app_protocol: Option<String>,
 }
 
+/// A port's transport protocol, or `Unknown` for one that only a newer release knows.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "UPPERCASE")]
+#[expect(missing_docs, reason = "the variants are the protocols' names")]
 pub enum Protocol {
     #[default]
     Tcp,
@@ -121,9 +147,11 @@ pub enum Protocol {
     Unknown,
 }
 
+/// A named endpoint of a headless Service.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Pod {
+    /// Its name under the Service's.
     pub hostname: String,
     /// Whether the exporter's own DNS answers for it.
     pub ready: bool,
@@ -131,6 +159,7 @@ pub struct Pod {
     pub ports: Vec<PodPort>,
 }
 
+/// Where one of a Service's ports leads on one pod.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(default)]
 pub struct PodPort {
@@ -141,14 +170,17 @@ pub struct PodPort {
 }
 
 impl ExportedService {
+    /// Its namespace and name in the peer.
     pub fn key(&self) -> ObjectKey {
         ObjectKey::new(&self.namespace, &self.name)
     }
 
+    /// The ports that can be mirrored.
     pub fn tcp_ports(&self) -> impl Iterator<Item = &ServicePort> {
         self.ports.iter().filter(|port| port.protocol == Protocol::Tcp)
     }
 
+    /// The pod with that hostname.
     pub fn pod(&self, hostname: &str) -> Option<&Pod> {
         let found = self.pods.binary_search_by(|pod| pod.hostname.as_str().cmp(hostname));
         self.pods.get(found.ok()?)

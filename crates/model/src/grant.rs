@@ -22,6 +22,7 @@ use crate::{ObjectKey, keys};
     printcolumn = r#"{"name":"Age","type":"date","jsonPath":".metadata.creationTimestamp"}"#
 )]
 #[serde(rename_all = "camelCase")]
+#[expect(missing_docs, reason = "a comment here would become part of the CRD")]
 pub struct ClusterGrantSpec {
     /// The peer's root certificates, as PEM. They vouch for that peer's name only.
     #[schemars(length(max = 65536), pattern("-----BEGIN CERTIFICATE-----"))]
@@ -44,6 +45,7 @@ impl ClusterGrantSpec {
     }
 }
 
+/// Whether either export label is `true`.
 pub fn has_export_label(labels: &BTreeMap<String, String>) -> bool {
     keys::EXPORT_LABELS.iter().any(|key| labels.get(*key).is_some_and(|value| value == "true"))
 }

@@ -1,5 +1,7 @@
 //! What farside's parts agree on: names, the catalog, routes and the two custom resources. No I/O.
 
+#![warn(missing_docs)]
+
 pub mod backoff;
 pub mod catalog;
 pub mod grant;

@@ -11,9 +11,13 @@ use serde::{Deserialize, Serialize};
 use crate::selector::Selector;
 use crate::{ObjectKey, Problem};
 
+/// The condition that says whether the peer's catalog is being received.
 pub const CONNECTED: &str = "Connected";
+/// The condition that says whether every imported Service is mirrored.
 pub const SYNCED: &str = "Synced";
+/// How long a gone pod's address is kept, unless the link says.
 pub const DEFAULT_RETENTION: Duration = Duration::from_secs(600);
+/// How many mirrors a link may have, unless it says.
 pub const DEFAULT_MAX_SERVICES: u32 = 10_000;
 /// Each Service adds variables to the environment of its namespace's pods, and at about 2,000
 /// Services those pods no longer start.
@@ -51,6 +55,7 @@ const ADDRESS_PATTERN: &str = r"^(\[[0-9A-Fa-f:.]+\]|[A-Za-z0-9]([-A-Za-z0-9.]{0
     "rule": "!has(self.gatewayProtocol) || self.gatewayProtocol != 'Linkerd' || (has(self.gatewayIdentity) && has(self.clusterDomain) && has(self.kubeconfigSecret))",
     "message": "gatewayProtocol Linkerd needs gatewayIdentity, clusterDomain and kubeconfigSecret",
 }]))]
+#[expect(missing_docs, reason = "a comment here would become part of the CRD")]
 pub struct ClusterLinkSpec {
     /// The peer's gateway, as host:port. Hostnames are resolved again as they change.
     #[schemars(length(min = 1, max = 32), inner(pattern(ADDRESS_PATTERN)))]
@@ -140,6 +145,7 @@ pub struct ClusterLinkSpec {
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[expect(missing_docs, reason = "a comment here would become part of the CRD")]
 pub enum GatewayProtocol {
     #[default]
     Farside,
@@ -147,6 +153,7 @@ pub enum GatewayProtocol {
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[expect(missing_docs, reason = "a comment here would become part of the CRD")]
 pub enum Clients {
     #[default]
     Any,
@@ -155,6 +162,7 @@ pub enum Clients {
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", default)]
+#[expect(missing_docs, reason = "a comment here would become part of the CRD")]
 pub struct ClusterLinkStatus {
     /// Connected and Synced.
     pub conditions: Vec<Condition>,
@@ -173,6 +181,7 @@ pub struct ClusterLinkStatus {
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[expect(missing_docs, reason = "a comment here would become part of the CRD")]
 pub struct ServiceProblem {
     /// The remote Service, as namespace/name.
     pub service: String,
@@ -181,25 +190,30 @@ pub struct ServiceProblem {
 }
 
 impl ClusterLinkSpec {
+    /// The namespace that mirrors of `remote` go into.
     pub fn local_namespace<'a>(&'a self, remote: &'a str) -> &'a str {
         self.namespace_map.get(remote).map_or(remote, String::as_str)
     }
 
+    /// Whether headless Services get a root and pod mirrors.
     pub fn mirrors_pods(&self) -> bool {
         self.headless.unwrap_or(true)
     }
 
+    /// How long a gone pod's address is kept.
     pub fn retention(&self) -> Duration {
         let given = self.retain_pod_addresses_for.as_deref().and_then(parse_duration);
         given.unwrap_or(DEFAULT_RETENTION)
     }
 
+    /// Whether `originalNames` covers this remote Service.
     pub fn keeps_original_name(&self, service: &ObjectKey) -> bool {
         self.original_names.iter().any(|pattern| service.matches(pattern))
     }
 }
 
 impl ClusterLinkStatus {
+    /// The condition of that type.
     pub fn condition(&self, kind: &str) -> Option<&Condition> {
         self.conditions.iter().find(|condition| condition.type_ == kind)
     }

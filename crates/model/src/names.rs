@@ -5,6 +5,7 @@ use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
 
+/// The length of the longest DNS label.
 pub const MAX_LABEL: usize = 63;
 
 /// A cluster's name. Links and grants are named after it, and its certificate carries it.
@@ -12,6 +13,7 @@ pub const MAX_LABEL: usize = 63;
 #[serde(try_from = "String", into = "String")]
 pub struct ClusterName(String);
 
+/// The text is no [`ClusterName`].
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error(
     "{0:?} is not a valid cluster name: use 1 to 40 lower-case letters, digits and hyphens, \
@@ -23,6 +25,7 @@ impl ClusterName {
     /// Leaves a shortened mirror name room for a readable prefix and a hash.
     pub const MAX_LEN: usize = 40;
 
+    /// The name as text.
     pub fn as_str(&self) -> &str {
         &self.0
     }
@@ -63,19 +66,24 @@ impl fmt::Display for ClusterName {
 /// Where an object lives. The namespace is empty for a cluster-scoped one.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct ObjectKey {
+    /// Empty for a cluster-scoped object.
     pub namespace: String,
+    /// Unique in its namespace, for one kind.
     pub name: String,
 }
 
+/// The text is not a Service's `namespace/name`.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("{0:?} does not name a Service: write it as namespace/name, such as db/mongo")]
 pub struct InvalidServiceKey(String);
 
 impl ObjectKey {
+    /// Neither part is checked.
     pub fn new(namespace: impl Into<String>, name: impl Into<String>) -> Self {
         Self { namespace: namespace.into(), name: name.into() }
     }
 
+    /// What the metadata lacks is empty.
     pub fn of(meta: &kube::core::ObjectMeta) -> Self {
         Self::new(meta.namespace.as_deref().unwrap_or(""), meta.name.as_deref().unwrap_or(""))
     }
@@ -118,10 +126,12 @@ pub fn is_service_name(text: &str) -> bool {
     is_dns_label(text) && text.starts_with(|c: char| c.is_ascii_lowercase())
 }
 
+/// Whether it is DNS labels joined by dots.
 pub fn is_dns_name(text: &str) -> bool {
     text.len() <= 253 && text.split('.').all(is_dns_label)
 }
 
+/// Whether Kubernetes takes it as a label's value.
 pub fn is_label_value(text: &str) -> bool {
     let inner = |c: char| matches!(c, '-' | '_' | '.');
     text.len() <= MAX_LABEL

@@ -9,6 +9,7 @@ use crate::{Reason, Severity};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
+#[expect(missing_docs, reason = "a comment here would become part of the CRD")]
 pub struct Problem {
     /// One CamelCase word that programs can match.
     pub reason: String,

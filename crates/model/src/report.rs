@@ -16,15 +16,21 @@ pub const ROUTES_PATH: &str = "/v1/routes";
 /// On a gateway, with `?port=ROUTE_PORT[&caller=POD_IP]`: a list of [`Hop`].
 pub const TRACE_PATH: &str = "/local/v1/trace";
 
+/// What the leading controller knows of one link.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
 pub struct LinkReport {
+    /// The link's, which is the peer's.
     pub name: String,
+    /// Whether the peer's catalog is being received.
     pub connected: bool,
     /// Why it is not connected.
     pub problem: Option<Problem>,
+    /// The last that was measured.
     pub round_trip_ms: Option<f64>,
+    /// As of the last connection.
     pub peer: PeerInfo,
+    /// Each Service that is imported.
     pub services: Vec<ServiceReport>,
 }
 
@@ -32,13 +38,17 @@ pub struct LinkReport {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
 pub struct ServiceReport {
+    /// The Service as the peer names it.
     pub source: ObjectKey,
     /// The ClusterIP mirror or headless root, if it exists.
     pub mirror: Option<ObjectKey>,
+    /// Whether the mirror is a root.
     pub headless: bool,
     /// Whether the peer has a ready endpoint.
     pub ready: bool,
+    /// Its pod mirrors.
     pub pods: Vec<PodReport>,
+    /// Set if it is also published under the name that it has in the peer.
     pub original_name: Option<OriginalNameReport>,
     /// The exported Service's `farside.dev/allow-from`.
     pub allow_from: Option<String>,
@@ -48,21 +58,27 @@ pub struct ServiceReport {
     pub warnings: Vec<Problem>,
 }
 
+/// One pod mirror.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
 pub struct PodReport {
+    /// The pod's name under the root's.
     pub hostname: String,
     /// The pod mirror's name, in the root's namespace.
     pub mirror: String,
+    /// The pod mirror's ClusterIP.
     pub address: String,
+    /// Whether the root lists it as ready.
     pub ready: bool,
     /// The pod is gone, and its address is being kept.
     pub retained: bool,
 }
 
+/// A name without a link's suffix, and who shares it.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
 pub struct OriginalNameReport {
+    /// The local Service that has the name.
     pub service: ObjectKey,
     /// `true` or `failover` if a local Service holds the name and consents; else farside made it.
     pub merge: Option<String>,
@@ -76,6 +92,7 @@ pub struct OriginalNameReport {
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct ServedRoutes {
+    /// A shard that it does not have is absent.
     pub generations: BTreeMap<u16, u64>,
 }
 
@@ -85,6 +102,8 @@ pub struct ServedRoutes {
 pub struct Hop {
     /// A gateway reports `route`, `caller`, `tunnel`, `grant`, `export` and `pod`.
     pub name: String,
+    /// What was found, for people to read.
     pub detail: String,
+    /// Why the trace ends here.
     pub problem: Option<Problem>,
 }

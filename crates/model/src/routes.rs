@@ -29,24 +29,29 @@ const DATA_KEY: &str = "routes.json";
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(try_from = "String", into = "String")]
 pub struct Route {
+    /// The peer to dial.
     pub link: ClusterName,
     /// The Service as the peer names it.
     pub service: ObjectKey,
+    /// The one pod to reach; without it, any ready one.
     pub hostname: Option<String>,
     /// With a hostname, the pod's own port. Without, a port of the Service or, where a headless
     /// Service declares no such port, of its pods.
     pub port: u16,
 }
 
+/// The routes of one range of ports, stored in one ConfigMap.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Shard {
+    /// Where the range starts.
     pub first_port: u16,
     /// Rises with every write, and is never below the writer's clock in milliseconds.
     pub generation: u64,
     /// The highest port that this shard ever held. Ports above every shard's are safe to hand out.
     #[serde(default)]
     pub last_used: u16,
+    /// By route port.
     pub routes: BTreeMap<u16, Route>,
     /// What slices still name after the table was lost, until a catalog confirms it. A gateway
     /// that serves just such a route keeps it, and none starts to.
@@ -61,7 +66,9 @@ struct Versioned<T> {
     content: T,
 }
 
+/// Why a stored route or shard cannot be read.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[expect(missing_docs, reason = "each variant's message says what it means")]
 pub enum RouteError {
     #[error("{0:?} is not a route of the form link/namespace/service[/hostname]:port")]
     BadRoute(String),
@@ -77,10 +84,12 @@ impl Shard {
         port - port % PORTS_PER_SHARD
     }
 
+    /// The name of the shard's ConfigMap.
     pub fn name(first_port: u16) -> String {
         format!("farside-routes-{first_port}")
     }
 
+    /// The shard's range.
     pub fn ports(first_port: u16) -> RangeInclusive<u16> {
         first_port..=first_port.saturating_add(PORTS_PER_SHARD - 1)
     }
@@ -90,6 +99,7 @@ impl Shard {
         self.routes.get(&port).or(self.unconfirmed.get(&port)) == Some(route)
     }
 
+    /// The shard as it is stored.
     pub fn to_config_map(&self, namespace: &str) -> ConfigMap {
         let labels =
             [(SHARD_LABEL, "true"), (keys::APP_NAME, keys::MANAGER), (keys::SKIP_BACKUP, "true")];
@@ -106,6 +116,7 @@ impl Shard {
         }
     }
 
+    /// Reads a stored shard, and refuses a newer format.
     pub fn from_config_map(map: &ConfigMap) -> Result<Self, RouteError> {
         let bad = |error: serde_json::Error| RouteError::BadShard(error.to_string());
         let text = map.data.as_ref().and_then(|data| data.get(DATA_KEY)).map_or("", String::as_str);

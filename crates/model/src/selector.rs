@@ -10,9 +10,11 @@ use serde::{Deserialize, Serialize};
 #[serde(rename_all = "camelCase")]
 pub struct Selector {
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    #[expect(missing_docs, reason = "a comment here would become part of the CRD")]
     pub match_labels: BTreeMap<String, String>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 64))]
+    #[expect(missing_docs, reason = "a comment here would become part of the CRD")]
     pub match_expressions: Vec<Requirement>,
 }
 
@@ -21,6 +23,7 @@ pub struct Selector {
     "rule": "(self.operator in ['In', 'NotIn']) == (has(self.values) && size(self.values) > 0)",
     "message": "In and NotIn need values; Exists and DoesNotExist take none",
 }]))]
+#[expect(missing_docs, reason = "a comment here would become part of the CRD")]
 pub struct Requirement {
     pub key: String,
     pub operator: Operator,
@@ -29,6 +32,7 @@ pub struct Requirement {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[expect(missing_docs, reason = "a comment here would become part of the CRD")]
 pub enum Operator {
     In,
     NotIn,
@@ -37,10 +41,12 @@ pub enum Operator {
 }
 
 impl Selector {
+    /// Whether it asks for nothing, and so selects everything.
     pub fn is_empty(&self) -> bool {
         self.match_labels.is_empty() && self.match_expressions.is_empty()
     }
 
+    /// Whether the labels meet all that it asks for.
     pub fn matches(&self, labels: &BTreeMap<String, String>) -> bool {
         self.match_labels.iter().all(|(key, value)| labels.get(key) == Some(value))
             && self.match_expressions.iter().all(|requirement| requirement.holds(labels))

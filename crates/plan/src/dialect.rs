@@ -12,20 +12,26 @@ use crate::{Identity, LinkState, Mirror, Plan, World};
 /// The objects of one mirror.
 #[derive(Debug, Default)]
 pub struct Rendered {
+    /// The mirror itself.
     pub service: Service,
     /// These two are written only once the Service exists, so never beside a stranger's.
     pub slices: Vec<EndpointSlice>,
+    /// For readers that know no slices.
     pub endpoints: Option<Endpoints>,
     /// The routes that the mirror needs.
     pub routes: Vec<Route>,
 }
 
+/// Which of an object's two maps a key is in.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Field {
+    /// `metadata.labels`.
     Label,
+    /// `metadata.annotations`.
     Annotation,
 }
 
+/// How mirrors are written and recognised: farside's own way, or Linkerd's.
 pub trait Dialect: Send + Sync {
     /// What this Service stands for, if it is ours. `before` is what the same object, by UID,
     /// stood for when last seen.
@@ -47,6 +53,7 @@ pub trait Dialect: Send + Sync {
     /// stays, so that what a webhook adds causes no write.
     fn owns_key(&self, existing: &ObjectMeta, field: Field, key: &str) -> bool;
 
+    /// Whether the export is to have a mirror.
     fn imports(&self, link: &LinkState, export: &ExportedService) -> bool {
         link.spec.selector.matches(&export.labels)
     }
@@ -56,12 +63,15 @@ pub trait Dialect: Send + Sync {
         link.spec.mirrors_pods()
     }
 
+    /// Whether a peer's Services may be mirrored into this local namespace.
     fn may_write_into(&self, namespace: &str) -> bool {
         !["kube-system", "kube-public", "kube-node-lease", keys::NAMESPACE].contains(&namespace)
     }
 
+    /// The objects that a mirror consists of.
     fn render(&self, world: &World, mirror: &Mirror) -> Rendered;
 
+    /// The namespace to create for a link's mirrors.
     fn namespace(&self, link: &LinkState, name: &str) -> Namespace;
 
     /// Plans a [`crate::Unit::Name`].

@@ -10,6 +10,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use crate::object::{annotation, cluster_ip, is_headless, is_ipv6, label};
 use crate::{Dialect, Identity, Kind, MirrorPort, Object, ObjectRef, Unit};
 
+/// What exists in the local cluster, by key and by unit.
 #[derive(Debug, Default)]
 pub struct Inventory {
     /// Whether each namespace is being deleted.
@@ -31,9 +32,12 @@ pub struct Inventory {
     per_namespace: HashMap<String, u32>,
 }
 
+/// An object that farside made.
 #[derive(Debug)]
 pub struct Own<T> {
+    /// What it stands for.
     pub identity: Identity,
+    /// As it was last seen.
     pub object: T,
 }
 
@@ -48,9 +52,13 @@ struct Belongings {
 /// A local Service that has the annotation `farside.dev/merge`.
 #[derive(Debug, PartialEq)]
 pub struct MergingService {
+    /// The annotation's value.
     pub mode: String,
+    /// Whether it has no ClusterIP.
     pub headless: bool,
+    /// Whether its first address family is IPv6.
     pub ipv6: bool,
+    /// The ports that remote endpoints can join.
     pub ports: Vec<MirrorPort>,
 }
 
@@ -58,7 +66,9 @@ pub struct MergingService {
 #[derive(Debug, PartialEq)]
 pub struct LocalEndpoints {
     slice: String,
+    /// Of its endpoints that have one.
     pub hostnames: Vec<String>,
+    /// Whether any of its endpoints is ready.
     pub any_ready: bool,
 }
 
@@ -68,14 +78,17 @@ impl Inventory {
         self.namespaces.get(name).copied()
     }
 
+    /// Our Service at `key`.
     pub fn service(&self, key: &ObjectKey) -> Option<&Own<Service>> {
         self.services.get(key).map(|own| &**own)
     }
 
+    /// Our slice at `key`.
     pub fn slice(&self, key: &ObjectKey) -> Option<&EndpointSlice> {
         self.slices.get(key).map(|own| &own.object)
     }
 
+    /// Our Endpoints at `key`.
     pub fn endpoints(&self, key: &ObjectKey) -> Option<&Endpoints> {
         self.endpoints.get(key).map(|endpoints| &**endpoints)
     }
@@ -85,6 +98,7 @@ impl Inventory {
         self.foreign_services.get(key).map(Option::as_deref)
     }
 
+    /// The slices of a Service that are not ours.
     pub fn local_endpoints(&self, service: &ObjectKey) -> &[LocalEndpoints] {
         self.local_endpoints.get(service).map_or(&[], Vec::as_slice)
     }
@@ -96,14 +110,17 @@ impl Inventory {
             || self.reserved.get(key).is_some_and(|unit| unit != by_other_than)
     }
 
+    /// Each unit that has an object.
     pub fn units(&self) -> impl Iterator<Item = &Unit> {
         self.units.keys()
     }
 
+    /// Whether the unit has an object.
     pub fn has_any(&self, unit: &Unit) -> bool {
         self.units.contains_key(unit)
     }
 
+    /// The unit's Services, in the order of their keys.
     pub fn services_of<'a>(
         &'a self,
         unit: &Unit,
@@ -112,6 +129,7 @@ impl Inventory {
         keys.filter_map(|key| Some((key, self.service(key)?)))
     }
 
+    /// The slices of all the unit's Services.
     pub fn slices_of<'a>(
         &'a self,
         unit: &Unit,
@@ -132,18 +150,22 @@ impl Inventory {
         pairs.filter_map(|(_, name)| self.slice(&ObjectKey::new(&service.namespace, name)))
     }
 
+    /// The slices of every unit.
     pub fn own_slices(&self) -> impl Iterator<Item = &EndpointSlice> {
         self.slices.values().map(|own| &own.object)
     }
 
+    /// How many Services count against the link's limit.
     pub fn count_of_link(&self, link: &ClusterName) -> u32 {
         self.per_link.get(link).copied().unwrap_or(0)
     }
 
+    /// How many Services count against the namespace's limit.
     pub fn count_in_namespace(&self, namespace: &str) -> u32 {
         self.per_namespace.get(namespace).copied().unwrap_or(0)
     }
 
+    /// The address that a Service of the unit had before it went away.
     pub fn former_address(&self, unit: &Unit, key: &ObjectKey) -> Option<&str> {
         self.former_addresses.get(unit)?.get(key).map(String::as_str)
     }

@@ -14,9 +14,12 @@
 //!
 //! The rules decide which [`Mirror`]s should exist; a [`Dialect`] turns each into objects.
 
+#![warn(missing_docs)]
+
 pub mod dialect;
 mod diff;
 mod family;
+#[allow(missing_docs)]
 mod freshness;
 pub mod inventory;
 pub mod link;

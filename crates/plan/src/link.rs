@@ -15,34 +15,45 @@ pub type Link = LinkState;
 /// A link as it is specified, with its health and its peer's catalog.
 #[derive(Debug)]
 pub struct LinkState {
+    /// The peer's.
     pub name: ClusterName,
+    /// Of the object that defines the link, which owns its mirrors.
     pub uid: String,
+    /// What to import, and how.
     pub spec: ClusterLinkSpec,
+    /// Whether the catalog is current.
     pub health: Health,
     /// None until the first snapshot. It outlasts the connection: silence is not deletion.
     pub catalog: Option<Catalog>,
 }
 
+/// Whether a peer's catalog is being received.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Health {
     /// No attempt to reach the peer has ended yet.
     Unknown,
+    /// It is.
     Up,
+    /// It is not, and the last one stands.
     Down,
 }
 
+/// What a peer was last known to export.
 #[derive(Debug, Default)]
 pub struct Catalog {
+    /// By their keys in the peer.
     pub services: BTreeMap<ObjectKey, ExportedService>,
     /// Services that the peer was seen to withdraw, until their mirrors are gone.
     pub withdrawn: BTreeSet<ObjectKey>,
 }
 
 impl LinkState {
+    /// The catalog's entry for a remote Service.
     pub fn export(&self, service: &ObjectKey) -> Option<&ExportedService> {
         self.catalog.as_ref()?.services.get(service)
     }
 
+    /// Every entry of the catalog.
     pub fn exports(&self) -> impl Iterator<Item = &ExportedService> {
         self.catalog.iter().flat_map(|catalog| catalog.services.values())
     }

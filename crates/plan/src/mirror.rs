@@ -7,52 +7,69 @@ use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 
 use crate::{LinkState, Source};
 
+/// One Service that should exist, before a dialect has made objects of it.
 #[derive(Debug)]
 pub struct Mirror<'a> {
+    /// Its local namespace and name.
     pub key: ObjectKey,
+    /// What it stands for.
     pub source: &'a Source,
     /// None when the link was deleted and left its mirrors behind.
     pub link: Option<&'a LinkState>,
     /// None while the mirror is only being kept: its origin is gone or unknown. `existing` is then
     /// set, `ports` are read back from it, and nothing that it says should change.
     pub export: Option<&'a ExportedService>,
+    /// The Service that it is now, if any.
     pub existing: Option<&'a Service>,
+    /// Its place in its family.
     pub role: Role,
+    /// What clients can connect to.
     pub ports: Vec<MirrorPort>,
     /// Since when the origin has been missing. The dialect stores it, and reads it back.
     pub gone_since: Option<Timestamp>,
 }
 
+/// What a mirror leads to.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Role {
     /// A ClusterIP Service that leads to any of the source's ready pods.
     Service,
     /// A ClusterIP Service that leads to one pod, ready or not.
+    #[expect(missing_docs, reason = "the variant's comment describes its fields")]
     Pod { hostname: String, root: String },
     /// A headless Service that maps hostnames to pod mirrors.
+    #[expect(missing_docs, reason = "the variant's comment describes its fields")]
     Root { members: Vec<Member> },
 }
 
+/// One TCP port of a mirror.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct MirrorPort {
+    /// Joins the Service's port to its slices'.
     pub name: String,
+    /// The number that clients connect to.
     pub port: u16,
     /// What the peer's gateway is asked for: the pod's port for a pod mirror, else `port`.
     pub remote: u16,
+    /// The source's `appProtocol`.
     pub app_protocol: Option<String>,
 }
 
 /// One record of a headless Service.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Member {
+    /// None for an address that stands for pods without a name.
     pub hostname: Option<String>,
+    /// The ClusterIP that DNS answers with.
     pub address: String,
+    /// Whether DNS answers for it.
     pub ready: bool,
     /// What SRV queries answer: the Service's port names with the pod's own numbers, sorted.
     pub ports: Vec<MirrorPort>,
 }
 
 impl Mirror<'_> {
+    /// The pod's, for a pod mirror.
     pub fn hostname(&self) -> Option<&str> {
         match &self.role {
             Role::Pod { hostname, .. } => Some(hostname),
@@ -60,6 +77,7 @@ impl Mirror<'_> {
         }
     }
 
+    /// Whether it is a headless root.
     pub fn is_root(&self) -> bool {
         matches!(self.role, Role::Root { .. })
     }
@@ -100,6 +118,7 @@ impl MirrorPort {
     }
 }
 
+/// The spec of a mirror, which has no selector.
 pub fn service_spec(headless: bool, ports: &[MirrorPort], publish_not_ready: bool) -> ServiceSpec {
     ServiceSpec {
         type_: Some("ClusterIP".to_owned()),

@@ -34,6 +34,7 @@ fn hashed(base: &str, link: &ClusterName, identity: &str) -> String {
     format!("{}{suffix}", kept.trim_end_matches('-'))
 }
 
+/// Eight hexadecimal digits. They are part of stored names, so they must not change.
 pub fn short_hash(text: &str) -> String {
     Sha256::digest(text).iter().take(4).map(|byte| format!("{byte:02x}")).collect()
 }

@@ -10,12 +10,14 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 
 use crate::{Object, Source, World, diff};
 
+/// What one unit still needs, and what stands in its way.
 #[derive(Debug, Default)]
 pub struct Plan {
     /// Independent of each other, so they may be sent together.
     pub writes: Vec<Write>,
     /// Every route that the unit needs, stored or not.
     pub routes: Vec<Route>,
+    /// Its failures and warnings.
     pub findings: Vec<Finding>,
     /// Who shares a name, and how.
     pub sharing: Vec<(Source, OriginalNameReport)>,
@@ -23,8 +25,10 @@ pub struct Plan {
     pub changes_at: Option<Timestamp>,
 }
 
+/// One request to the API server.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Write {
+    /// What is done with the object.
     pub verb: Verb,
     /// An update or delete carries the UID and version that it applies to.
     pub object: Object,
@@ -34,32 +38,40 @@ pub struct Write {
     pub adopts: bool,
 }
 
+/// What a write does.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[expect(missing_docs, reason = "the variants are the API's verbs")]
 pub enum Verb {
     Create,
     Update,
     Delete,
 }
 
+/// A problem of one source.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Finding {
+    /// The exported Service that it concerns.
     pub source: Source,
+    /// What is wrong.
     pub problem: Problem,
     /// False for what is left out by design.
     pub is_failure: bool,
 }
 
 impl Write {
+    /// A write that neither relists nor adopts.
     pub fn new(verb: Verb, object: impl Into<Object>) -> Self {
         Self { verb, object: object.into(), relists: false, adopts: false }
     }
 }
 
 impl Plan {
+    /// Notes why a source is not, or not wholly, mirrored.
     pub fn fail(&mut self, source: &Source, problem: Problem) {
         self.note(Finding { source: source.clone(), problem, is_failure: true });
     }
 
+    /// Notes what is left out of a source by design.
     pub fn warn(&mut self, source: &Source, problem: Problem) {
         self.note(Finding { source: source.clone(), problem, is_failure: false });
     }
@@ -74,10 +86,12 @@ impl Plan {
         }
     }
 
+    /// Asks to be planned again at `time`, at the latest.
     pub fn change_at(&mut self, time: Timestamp) {
         self.changes_at = Some(self.changes_at.map_or(time, |other| other.min(time)));
     }
 
+    /// Adds the deletion of an object.
     pub fn delete(&mut self, object: impl Into<Object>) {
         let write = Write::new(Verb::Delete, object);
         if write.object.meta().deletion_timestamp.is_none() {
@@ -122,6 +136,7 @@ impl Plan {
         }
     }
 
+    /// Adds the write, if any, that makes the Endpoints at `key` as wanted.
     pub fn sync_endpoints(
         &mut self,
         world: &World,

@@ -46,6 +46,7 @@ pub fn members(world: &World, unit: &Unit, root: &ObjectKey) -> Vec<Member> {
     members
 }
 
+/// The members that one subset of a root's Endpoints lists.
 pub fn subset_members(subset: &EndpointSubset) -> Vec<Member> {
     let ports = subset.ports.iter().flatten();
     let ports = record_ports(ports.map(|port| (&port.name, Some(port.port), &port.app_protocol)));
@@ -60,6 +61,7 @@ pub fn subset_members(subset: &EndpointSubset) -> Vec<Member> {
     ready.chain(unready).map(member).collect()
 }
 
+/// The members that one of a root's slices lists.
 pub fn slice_members(slice: &EndpointSlice) -> Vec<Member> {
     let ports = slice.ports.iter().flatten();
     let ports = record_ports(ports.map(|port| (&port.name, port.port, &port.app_protocol)));

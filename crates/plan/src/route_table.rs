@@ -17,6 +17,7 @@ use crate::{Source, Verb, Write};
 /// The ports that a slice names, with the route that it believes each to be.
 pub type Claims = Vec<(u16, Option<Route>)>;
 
+/// Which route has which port, and which ports are safe to hand out.
 #[derive(Debug, Default)]
 pub struct RouteTable {
     loaded: bool,
@@ -80,10 +81,12 @@ impl RouteTable {
         self.shards.get(&Shard::start_of(port))?.wanted.get(&port)
     }
 
+    /// How many routes have a port.
     pub fn count(&self) -> usize {
         self.ports.len()
     }
 
+    /// Whether the route has a port, stored or not.
     pub fn has(&self, route: &Route) -> bool {
         self.ports.contains_key(route)
     }
@@ -98,6 +101,7 @@ impl RouteTable {
         self.loaded && self.shards.values().all(ShardState::is_stored)
     }
 
+    /// Why a stored shard cannot be used, if one cannot.
     pub fn fault(&self) -> Option<&RouteError> {
         self.newer_format.as_ref()
     }
@@ -218,6 +222,7 @@ impl RouteTable {
         !self.starved.is_empty() && !self.reusable.is_empty()
     }
 
+    /// Whether a route waits for a port to come free.
     pub fn wants_ports(&self) -> bool {
         !self.starved.is_empty()
     }

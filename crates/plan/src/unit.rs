@@ -8,11 +8,13 @@ use farside_model::{ClusterName, ObjectKey};
 /// One exported Service of one peer.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Source {
+    /// The peer.
     pub link: ClusterName,
     /// The Service as the peer names it.
     pub service: ObjectKey,
 }
 
+/// What is planned at one time.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Unit {
     /// A source's ClusterIP mirror or root, with its pod mirrors.
@@ -24,16 +26,19 @@ pub enum Unit {
 /// What one of our objects stands for.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Identity {
+    /// The unit that it belongs to.
     pub unit: Unit,
     /// Set for a pod mirror.
     pub hostname: Option<String>,
 }
 
 impl Source {
+    /// The Service that a route leads to.
     pub fn of(route: &Route) -> Self {
         Self { link: route.link.clone(), service: route.service.clone() }
     }
 
+    /// The route to one of its ports, on one pod or on any.
     pub fn route(&self, hostname: Option<&str>, port: u16) -> Route {
         let Self { link, service } = self.clone();
         Route { link, service, hostname: hostname.map(str::to_owned), port }
@@ -47,6 +52,7 @@ impl fmt::Display for Source {
 }
 
 impl Unit {
+    /// A family's source. A shared name has none of its own.
     pub fn source(&self) -> Option<&Source> {
         match self {
             Self::Family(source) => Some(source),

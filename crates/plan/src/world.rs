@@ -14,16 +14,20 @@ use crate::{
     Dialect, Health, Kind, LinkState, Object, ObjectRef, Plan, Seen, Source, Unit, family, native,
 };
 
+/// The links and their catalogs, the local objects, and the route table.
 pub struct World {
     dialect: Arc<dyn Dialect>,
     links: BTreeMap<ClusterName, LinkState>,
+    /// What exists in the local cluster.
     pub objects: Inventory,
+    /// Which route has which port.
     pub routes: RouteTable,
     freshness: Freshness,
     unblocked: bool,
 }
 
 impl World {
+    /// A world with no links and no objects.
     pub fn new(dialect: Arc<dyn Dialect>) -> Self {
         Self {
             dialect,
@@ -35,6 +39,7 @@ impl World {
         }
     }
 
+    /// What the unit still needs. It changes nothing.
     pub fn plan(&self, unit: &Unit, now: Timestamp) -> Plan {
         match unit {
             Unit::Family(source) => family::plan(self, source, now),
@@ -64,6 +69,7 @@ impl World {
         self.routes.load();
     }
 
+    /// How mirrors are written.
     pub fn dialect(&self) -> &dyn Dialect {
         &*self.dialect
     }
@@ -73,10 +79,12 @@ impl World {
         self.dialect = dialect;
     }
 
+    /// The link to one peer.
     pub fn link(&self, name: &ClusterName) -> Option<&LinkState> {
         self.links.get(name)
     }
 
+    /// Every link, in the order of their names.
     pub fn links(&self) -> impl Iterator<Item = &LinkState> {
         self.links.values()
     }
@@ -101,6 +109,7 @@ impl World {
         self.with_names(units)
     }
 
+    /// Adds or changes a link.
     pub fn set_link(&mut self, name: &ClusterName, uid: &str, spec: ClusterLinkSpec) -> Vec<Unit> {
         if self.link(name).is_some_and(|link| link.uid == uid && link.spec == spec) {
             return Vec::new();
@@ -136,6 +145,7 @@ impl World {
         self.links.remove(name).map(|_| units).unwrap_or_default()
     }
 
+    /// Replaces a link's catalog, and marks the link as up.
     pub fn snapshot(&mut self, name: &ClusterName, services: Vec<ExportedService>) -> Vec<Unit> {
         let before = self.units(Some(name));
         let Some(link) = self.links.get_mut(name) else { return Vec::new() };
@@ -146,6 +156,7 @@ impl World {
         self.units_since(name, before)
     }
 
+    /// Adds or changes one entry of a link's catalog.
     pub fn upsert(&mut self, link: &ClusterName, service: ExportedService) -> Vec<Unit> {
         let key = service.key();
         let Some(catalog) = self.catalog(link) else { return Vec::new() };
@@ -154,6 +165,7 @@ impl World {
         self.with_names([Unit::Family(Source { link: link.clone(), service: key })])
     }
 
+    /// Notes that the peer was seen to unexport or delete a Service.
     pub fn withdraw(&mut self, link: &ClusterName, service: ObjectKey) -> Vec<Unit> {
         let Some(catalog) = self.catalog(link) else { return Vec::new() };
         catalog.services.remove(&service);
@@ -170,6 +182,7 @@ impl World {
         self.objects.units().filter(|unit| unit.source().is_none()).cloned().collect()
     }
 
+    /// Takes in a local object that is new or has changed.
     pub fn observe(&mut self, object: Object, seen: Seen) -> Vec<Unit> {
         let reference = object.reference();
         // These kinds are watched by label, so the watch never shows one that lost it.

@@ -23,11 +23,14 @@ const MAX_CONNECTIONS: usize = 64;
 const CONNECTION_DEADLINE: Duration = Duration::from_secs(20);
 const MAX_FETCHED_BYTES: usize = 64 << 20;
 
+/// What an admin page is asked for.
 pub struct Request {
+    /// Without the query.
     pub path: String,
     query: String,
 }
 
+/// The answer to a [`Request`].
 pub struct Page {
     status: StatusCode,
     content_type: &'static str,
@@ -42,15 +45,18 @@ impl Request {
 }
 
 impl Page {
+    /// Plain text, with an HTTP status.
     pub fn text(status: u16, body: impl Into<String>) -> Self {
         let status = StatusCode::from_u16(status).unwrap_or(StatusCode::INTERNAL_SERVER_ERROR);
         Self { status, content_type: "text/plain; charset=utf-8", body: body.into() }
     }
 
+    /// A 404.
     pub fn not_found() -> Self {
         Self::text(404, "not found\n")
     }
 
+    /// A report.
     pub fn json(value: &impl serde::Serialize) -> Self {
         match serde_json::to_string(value) {
             Ok(body) => Self { status: StatusCode::OK, content_type: "application/json", body },
@@ -58,6 +64,7 @@ impl Page {
         }
     }
 
+    /// The metrics, for Prometheus to scrape.
     pub fn metrics(registry: &Registry) -> Self {
         let content_type = "application/openmetrics-text; version=1.0.0; charset=utf-8";
         let mut body = String::new();

@@ -1,11 +1,14 @@
 //! What the controller and the gateway both need to run in a pod.
 
+#![warn(missing_docs)]
+
 pub mod admin;
 pub mod watch;
 
 pub use farside_model::backoff;
 use tokio::signal::unix::{SignalKind, signal};
 
+/// This release.
 pub const VERSION: &str = env!("CARGO_PKG_VERSION");
 
 /// A client for the `chosen` cluster, else the one that this process runs in or its kubeconfig names.

@@ -21,13 +21,16 @@ const PAGE_DEADLINE: Duration = Duration::from_secs(30);
 /// A page is parsed whole, and the allocator keeps what that took.
 const PAGE_SIZE: u32 = 50;
 
+/// What a watch has seen.
 #[derive(Debug)]
 pub enum Change<K> {
     /// Part of a list, the first or a later one.
     Listed(K),
     /// The list is whole. Whatever it does not name went away unseen.
     ListEnd(HashSet<ObjectKey>),
+    /// An object is new, or has changed.
     Put(K),
+    /// An object went, and was last like this.
     Deleted(K),
     /// The API server cannot be read for now. The stream retries by itself.
     Failed(String),

@@ -14,16 +14,21 @@ const MAX_PODS_TRIED: usize = 8;
 /// Why a peer's connection is not let through.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Denial {
+    /// The peer has no grant.
     NoGrant,
     /// Also when the Service does not exist or is not granted: a peer cannot tell these apart.
     NotExported,
+    /// The port is hidden, or not declared.
     PortNotExported,
     /// An annotation that restricts the export cannot be read.
     InvalidAnnotation,
+    /// `farside.dev/allow-from` does not name the caller.
     CallerNotAllowed,
     /// The answer depends on the caller, and the peer did not name one.
     UnknownCaller,
+    /// No endpoint has that hostname.
     NoSuchPod,
+    /// No pod can take the connection.
     NoReadyEndpoint,
 }
 
@@ -52,6 +57,7 @@ impl Export {
         }
     }
 
+    /// Whether the answer of [`Self::admits`] can be a refusal.
     pub fn restricts_callers(&self) -> bool {
         self.service.access.allow_from != AllowFrom::Anyone
     }

@@ -20,6 +20,7 @@ pub(crate) use self::service::Declaration;
 use self::service::TcpPort;
 pub(crate) use self::slice::Slice;
 
+/// One exported Service, as the gateway checks and directs connections by it.
 #[derive(Debug)]
 pub struct Export {
     service: Arc<Declaration>,
@@ -49,6 +50,7 @@ impl Export {
         Self { service, backends, extra_ports, has_fqdn_endpoints }
     }
 
+    /// The Service's namespace and name.
     pub fn key(&self) -> &ObjectKey {
         &self.service.key
     }

@@ -28,6 +28,7 @@ pub enum Scope {
     /// Those that its ClusterGrant for the cluster of this name covers.
     Grant(ClusterName),
     /// Those whose labels `selects` accepts. Without `endpoints`, only Services are read.
+    #[expect(missing_docs, reason = "the variant's comment describes its fields")]
     Labels { selects: LabelFilter, endpoints: bool },
 }
 

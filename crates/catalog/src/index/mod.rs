@@ -26,6 +26,7 @@ use crate::{Denial, Export};
 /// Decides by a Service's labels whether it is exported.
 pub type LabelFilter = Arc<dyn Fn(&BTreeMap<String, String>) -> bool + Send + Sync>;
 
+/// A cluster's exports and grants, kept up to date from its API server.
 pub struct Catalog {
     state: RwLock<State>,
     withdrawals: AtomicU64,
@@ -57,6 +58,7 @@ impl Catalog {
         }
     }
 
+    /// Takes in what a watch of Services saw.
     pub fn apply_service(&self, change: Change<Service>) {
         self.change(|state| {
             let hostnames = state.balancer.hostnames();
@@ -67,10 +69,12 @@ impl Catalog {
         });
     }
 
+    /// Takes in what a watch of EndpointSlices saw.
     pub fn apply_slice(&self, change: Change<EndpointSlice>) {
         self.change(|state| state.apply_slice(change));
     }
 
+    /// None revokes the peer's grant.
     pub fn set_grant(&self, peer: &str, grant: Option<&ClusterGrantSpec>) {
         if self.change(|state| state.set_grant(peer, grant)) {
             self.relist.notify_one();

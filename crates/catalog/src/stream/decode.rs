@@ -10,6 +10,7 @@ use super::{Hello, MAX_LINE_BYTES, Message, VERSION, too_large};
 /// The exporter counts entries alone; their lines, with a warning for us, are a little longer.
 const MAX_HELD_BYTES: usize = MAX_CATALOG_BYTES + MAX_SERVICES * 512;
 
+/// Turns the bytes of a catalog stream, in pieces of any size, into events.
 #[derive(Default)]
 pub struct Decoder {
     unfinished_line: Vec<u8>,

@@ -18,22 +18,29 @@ use super::declared_ports;
 pub struct Member {
     /// `None` for the local cluster.
     pub cluster: Option<String>,
+    /// What is not copied from this member's Service.
     pub exclusions: Exclusions,
     /// When each cluster's Link was made.
     pub linked_at: BTreeMap<String, Timestamp>,
 }
 
+/// A change to a federated Service.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Write {
+    /// The first member has come.
     Create(Service),
+    /// Its members, or what it copies, have changed.
     Update(Service),
+    /// The last member has gone.
     Delete(Service),
 }
 
+/// The federated Service that a Service joins.
 pub fn federated_key(source: &ObjectKey) -> ObjectKey {
     ObjectKey::new(&source.namespace, format!("{}{}", source.name, keys::FEDERATED_SUFFIX))
 }
 
+/// The reverse of [`federated_key`].
 pub fn source_key(federated: &ObjectKey) -> Option<ObjectKey> {
     let name = federated.name.strip_suffix(keys::FEDERATED_SUFFIX)?;
     Some(ObjectKey::new(&federated.namespace, name))

@@ -28,9 +28,12 @@ use crate::mirror::service_spec;
 use crate::object::{annotation, label};
 use crate::{Dialect, Identity, LinkState, Mirror, MirrorPort, Rendered, Role, World};
 
+/// The dialect of Linkerd's service-mirror controller, for one Link.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Linkerd {
+    /// What the Link says.
     pub target: Target,
+    /// What is known of its gateway.
     pub gateway: GatewayState,
 }
 
@@ -39,6 +42,7 @@ pub struct Linkerd {
 pub struct GatewayState {
     /// As text, which is how Linkerd sorts them.
     pub addresses: BTreeSet<String>,
+    /// Whether it passes its probe.
     pub alive: Option<bool>,
 }
 
@@ -112,6 +116,7 @@ pub fn namespace(cluster: &str, name: &str) -> Namespace {
     Namespace { metadata, ..Namespace::default() }
 }
 
+/// An absent selector selects nothing.
 pub fn selects(selector: &Option<Selector>, labels: &BTreeMap<String, String>) -> bool {
     selector.as_ref().is_some_and(|selector| selector.matches(labels))
 }

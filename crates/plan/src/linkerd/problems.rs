@@ -5,6 +5,7 @@ use farside_model::{ExportedService, Problem, Reason};
 use super::Linkerd;
 use crate::problems;
 
+/// The same problem, with a remedy that fits a Link.
 pub fn reworded(problem: &Problem) -> Problem {
     let remedy = match problem.known_reason() {
         Some(Reason::MissingNamespace) => "create it, or set the chart's enableNamespaceCreation",
@@ -16,6 +17,7 @@ pub fn reworded(problem: &Problem) -> Problem {
     problem.clone().with_remedy(remedy)
 }
 
+/// The problem of a Service whose namespace does not exist here.
 pub fn missing_namespace(name: &str) -> Problem {
     reworded(&problems::missing_namespace(name))
 }

@@ -28,6 +28,7 @@ use crate::{Dialect, Identity, LinkState, Mirror, Plan, Rendered, Role, Unit, Wo
 /// Other keys make Argo CD, Helm and database operators claim or delete a mirror.
 const COPIED_LABELS: [&str; 3] = ["app", keys::APP_NAME, keys::APP_COMPONENT];
 
+/// farside's own dialect, whose mirrors lead to this cluster's gateway pods.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Native {
     /// The addresses of the gateway pods that slices should list, sorted.
