@@ -47,7 +47,7 @@ CONDA_ENVIRONMENTS = {
         "shellcheck=0.11.0",
     ],
     # What the lints need beside the checks, on a machine that has no lab.
-    "linters": [HELM],
+    "linters": ["cargo-deny=0.19.0", HELM],
     "mongodb": ["mongodb=8.0.23", "pymongo=4.18.2", "python=3.12"],
     "postgres": ["postgresql=18.6"],
 }

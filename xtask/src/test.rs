@@ -95,6 +95,8 @@ fn lint_other_files() -> Result<()> {
     tool("mypy", &["--strict", "--cache-dir=/dev/null"], &python)?;
     tool("shellcheck", &[], &those(&is_shell_script))?;
     tool("actionlint", &[], &those(&|file| file.starts_with(".github/workflows/")))?;
+    // The advisories need the network, and change without any change here.
+    tool("cargo-deny", &["--locked", "check", "bans", "licenses", "sources"], &[])?;
     let required = ["--set=clusterName=east", "--set=image=farside:dev"];
     tool("helm", &[&["lint", "--strict", "chart"][..], &required].concat(), &[])
 }
