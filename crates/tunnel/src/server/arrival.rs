@@ -159,11 +159,8 @@ impl Shared {
             if why.reason.is_an_answer() { Err(why) } else { Ok(()) }
         };
         let mut peers = self.peers.lock();
-        let entry = match peers.verify(peer, &chain) {
-            Ok(entry) => entry,
-            // No CLOSE: a session whose roots were only replaced keeps the tunnels that it has.
-            Err(why) => return Err(why),
-        };
+        // No CLOSE: a session whose roots were only replaced keeps the tunnels that it has.
+        let entry = peers.verify(peer, &chain)?;
         let Greeting { session: id, attempt, .. } = &arrival.hello;
         let limit = self.limits.tunnels_per_peer;
         let why = match entry.session(id) {
