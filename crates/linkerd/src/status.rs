@@ -70,7 +70,9 @@ impl LinkStatus {
 impl Condition {
     /// Why the Service is not mirrored, if it is not.
     pub fn problem(&self) -> Option<Problem> {
-        (self.status == "False").then(|| Problem::of_condition(&self.reason, &self.message))
+        // The message holds the remedy. A reason's usual one may name a field that a Link lacks.
+        let remedy = Reason::Error.remedy();
+        (self.status == "False").then(|| Problem::new(&self.reason, &self.message, remedy))
     }
 }
 
@@ -152,6 +154,8 @@ mod tests {
                 "message": "no shop; create it", "lastTransitionTime": "1970-01-01T00:00:09Z",
             })
         );
+        let shown = failed.problem().unwrap().to_string();
+        assert_eq!(shown, "no shop; create it; read the controller's log");
         assert_eq!(first.updated(&none, &none, at(9)), LinkStatus::default());
     }
 
