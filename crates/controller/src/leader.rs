@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use farside_model::report::{LinkReport, ServedRoutes};
 use farside_model::{CatalogEvent, ClusterLink, ClusterName, Problem, keys};
+use farside_plan::Kind;
 use farside_plan::native::Native;
 use farside_runtime::watch::{self, Change, Config};
 use futures::StreamExt;
@@ -17,7 +18,9 @@ use tokio::sync::{mpsc, oneshot};
 use tokio::task::JoinSet;
 use tokio::time::{Instant, MissedTickBehavior, interval, sleep_until};
 
-use crate::engine::{Engine, Scope};
+use crate::clock::Now;
+use crate::driver::Driver;
+use crate::engine::Engine;
 use crate::gateways::{self, Gateways};
 use crate::lease::Leadership;
 use crate::links::Links;
@@ -26,6 +29,8 @@ use crate::status::{self, Announced};
 
 pub type ReportRequest = oneshot::Sender<Vec<LinkReport>>;
 
+const KINDS: [Kind; 5] =
+    [Kind::Namespace, Kind::Service, Kind::Endpoints, Kind::Slice, Kind::Shard];
 const REPORT_INTERVAL: Duration = Duration::from_millis(500);
 const POLL_INTERVAL: Duration = Duration::from_secs(30);
 const POLL_INTERVAL_WHILE_SHORT_OF_PORTS: Duration = Duration::from_secs(5);
@@ -54,17 +59,11 @@ pub async fn lead(
     metrics: &Metrics,
     requests: &mut mpsc::Receiver<ReportRequest>,
 ) -> Infallible {
-    let scope =
-        Scope { endpoints_labels: format!("{}={}", keys::MANAGED_BY, keys::MANAGER), routes: true };
+    let ours = format!("{}={}", keys::MANAGED_BY, keys::MANAGER);
+    let mut driver = Driver::start(client, &KINDS, &ours, leadership.clone(), metrics.clone());
     let mut leader = Leader {
         client,
-        engine: Engine::new(
-            client,
-            &scope,
-            Arc::new(Native::default()),
-            leadership.clone(),
-            metrics.clone(),
-        ),
+        engine: Engine::new(Arc::new(Native::default()), &KINDS, metrics.clone(), Now::read()),
         leadership,
         metrics,
         links: Links::new(client, cluster),
@@ -87,7 +86,7 @@ pub async fn lead(
     loop {
         let relist_at = leader.gateways.due();
         tokio::select! {
-            () = leader.engine.step() => {}
+            () = driver.step(&mut leader.engine) => {}
             Some((link, event)) = leader.links.next() => leader.note_catalog(&link, event),
             Some(change) = links.next() => leader.note_link(change),
             Some(change) = pods.next() => leader.gateways.observe(change),
@@ -97,7 +96,7 @@ pub async fn lead(
                 tracing::info!(?gateways, ?draining, "listing gateways");
                 leader.engine.set_dialect(Arc::new(Native { gateways }.with_draining(draining)));
             }
-            Some(Ok(Some(served))) = leader.polls.join_next() => leader.engine.note_served(&served),
+            Some(Ok(Some(served))) = leader.polls.join_next() => leader.engine.note_served(&served, Now::read()),
             Some(reply) = requests.recv(), if leader.engine.has_surveyed() => drop(reply.send(leader.reports())),
             _ = rounds.tick() => {
                 leader.report();
@@ -166,7 +165,7 @@ impl Leader<'_> {
         if let CatalogEvent::Probe { round_trip } = event {
             self.metrics.note_probe(link.as_str(), round_trip);
         }
-        self.engine.note_catalog(link, event);
+        self.engine.note_catalog(link, event, Now::read());
     }
 
     fn tell_gateways(&mut self) {

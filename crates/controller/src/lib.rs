@@ -2,6 +2,8 @@
 //!
 //! Replicas elect a leader. A standby watches nothing, and a new leader starts from what is stored.
 
+mod clock;
+mod driver;
 mod engine;
 mod gateways;
 pub mod identity;

@@ -2,15 +2,17 @@
 
 use farside_plan::{Kind, Object, Seen, Unit, World};
 use farside_runtime::watch::Change;
+use tokio::time::Instant;
 
 use super::Engine;
-use super::apply::Outcome;
-use super::passes::{Applied, Pass};
+use super::passes::{Applied, Outcome, PassId, Purpose};
 use super::queue::Priority;
 use super::setbacks::Setbacks;
+use crate::clock::Now;
 
 impl Engine {
-    pub(super) fn observe(&mut self, kind: Kind, change: Change<Object>) {
+    pub fn observe(&mut self, kind: Kind, change: Change<Object>, now: Now) {
+        self.now = now;
         match change {
             Change::Put(object) => {
                 let mut units = self.world.observe(object, Seen::Watched);
@@ -32,7 +34,7 @@ impl Engine {
                 self.add_to_survey(units);
             }
             Change::ListEnd(present) => {
-                self.watches.unlisted.remove(&kind);
+                self.unlisted.retain(|other| *other != kind);
                 let units = self.world.end_list(kind, &present);
                 self.add_to_survey(units);
             }
@@ -59,7 +61,12 @@ impl Engine {
         }
     }
 
-    pub(super) fn finish(&mut self, Pass { unit, priority }: Pass, results: Vec<Applied>) {
+    /// Takes what came of a pass. Writes that are missing from `results` were not sent.
+    pub fn finish(&mut self, pass: PassId, results: Vec<Applied>, now: Now) {
+        self.now = now;
+        let Some(Purpose { unit, priority }) = self.passes.end(pass, &results, now.instant) else {
+            return;
+        };
         self.revision += 1;
         let progress = match &unit {
             Some(unit) => self.progress.entry(unit.clone()).or_default(),
@@ -67,7 +74,7 @@ impl Engine {
         };
         let mut touched = Vec::new();
         for applied in results {
-            touched.extend(absorb(&mut self.world, &mut progress.setbacks, applied));
+            touched.extend(absorb(&mut self.world, &mut progress.setbacks, applied, now.instant));
         }
         if let Some(unit) = &unit {
             self.world.objects.release_all(unit);
@@ -89,7 +96,7 @@ impl Engine {
 }
 
 /// Tells the world and the setbacks what came of a write. Returns the units that it concerns.
-fn absorb(world: &mut World, setbacks: &mut Setbacks, applied: Applied) -> Vec<Unit> {
+fn absorb(world: &mut World, setbacks: &mut Setbacks, applied: Applied, now: Instant) -> Vec<Unit> {
     let Applied { object, uid, verb, outcome } = applied;
     let stored = match outcome {
         Outcome::Stored(stored) | Outcome::Stale(Some(stored)) => Some(stored),
@@ -97,16 +104,16 @@ fn absorb(world: &mut World, setbacks: &mut Setbacks, applied: Applied) -> Vec<U
         Outcome::Throttled(_) => return Vec::new(),
         Outcome::Refused(cause) => {
             tracing::warn!(%object, ?verb, cause, "the API server refused a write");
-            setbacks.refused(&object, verb, &cause);
+            setbacks.refused(&object, verb, &cause, now);
             return Vec::new();
         }
         Outcome::Unavailable(cause) => {
             tracing::warn!(%object, ?verb, cause, "a write failed; retrying");
-            setbacks.unanswered(&object);
+            setbacks.unanswered(&object, now);
             return Vec::new();
         }
     };
-    setbacks.answered(&object);
+    setbacks.answered(&object, now);
     match stored {
         Some(stored) => world.observe(stored, Seen::Answered),
         None => world.observe_absence(&object, uid.as_deref()),

@@ -9,7 +9,7 @@ use farside_plan::{ObjectRef, Verb, Write};
 use farside_runtime::backoff::Backoff;
 use tokio::time::Instant;
 
-use super::apply::verb_name;
+use super::passes::verb_name;
 
 /// A write that is needed again this often, unchanged, is being undone by someone.
 const MOST_REPEATS: u8 = 4;
@@ -46,10 +46,9 @@ impl Setbacks {
     }
 
     /// Forgets the objects that need no write any more, unless one may yet be undone.
-    pub fn limit_to(&mut self, writes: &[Write]) {
+    pub fn limit_to(&mut self, writes: &[Write], now: Instant) {
         if !self.histories.is_empty() {
             let needed: HashSet<_> = writes.iter().map(|write| write.object.reference()).collect();
-            let now = Instant::now();
             self.histories.retain(|object, history| {
                 needed.contains(object) || history.remember_until.is_some_and(|until| now < until)
             });
@@ -57,8 +56,8 @@ impl Setbacks {
         self.disturbed &= !writes.is_empty();
     }
 
-    pub fn is_due(&self, write: &Write) -> bool {
-        self.of(write).and_then(|history| history.retry_at).is_none_or(|at| at <= Instant::now())
+    pub fn is_due(&self, write: &Write, now: Instant) -> bool {
+        self.of(write).and_then(|history| history.retry_at).is_none_or(|at| at <= now)
     }
 
     pub fn was_refused(&self, write: &Write) -> bool {
@@ -66,8 +65,7 @@ impl Setbacks {
     }
 
     /// When a write is due again, or can be forgotten.
-    pub fn next_retry(&self) -> Option<Instant> {
-        let now = Instant::now();
+    pub fn next_retry(&self, now: Instant) -> Option<Instant> {
         let times = self.histories.values().flat_map(|past| [past.retry_at, past.remember_until]);
         times.flatten().filter(|at| *at > now).min()
     }
@@ -90,26 +88,29 @@ impl Setbacks {
     }
 
     /// The API server took the write, or showed that it was stale.
-    pub fn answered(&mut self, object: &ObjectRef) {
+    pub fn answered(&mut self, object: &ObjectRef, now: Instant) {
         let history = self.histories.entry(object.clone()).or_default();
         history.repeats = history.repeats.saturating_add(1);
-        history.remember_until = self.disturbed.then(|| Instant::now() + UNDO_TIME);
+        history.remember_until = self.disturbed.then(|| now + UNDO_TIME);
         if history.repeats < MOST_REPEATS {
             (history.problem, history.backoff, history.retry_at) = (None, None, None);
             return;
         }
         let message = format!("{object} does not stay as farside writes it");
         let remedy = "exempt objects labelled app.kubernetes.io/managed-by=farside from the webhook or controller that changes it";
-        history.fail(Some(Problem::new("Overwritten", message, remedy)));
+        history.fail(Some(Problem::new("Overwritten", message, remedy)), now);
     }
 
-    pub fn refused(&mut self, object: &ObjectRef, verb: Verb, cause: &str) {
-        self.histories.entry(object.clone()).or_default().fail(Some(refusal(object, verb, cause)));
+    pub fn refused(&mut self, object: &ObjectRef, verb: Verb, cause: &str, now: Instant) {
+        self.histories
+            .entry(object.clone())
+            .or_default()
+            .fail(Some(refusal(object, verb, cause)), now);
     }
 
-    pub fn unanswered(&mut self, object: &ObjectRef) {
+    pub fn unanswered(&mut self, object: &ObjectRef, now: Instant) {
         let history = self.histories.entry(object.clone()).or_default();
-        history.fail(history.problem.clone());
+        history.fail(history.problem.clone(), now);
     }
 
     fn of(&self, write: &Write) -> Option<&History> {
@@ -120,7 +121,7 @@ impl Setbacks {
 }
 
 impl History {
-    fn fail(&mut self, problem: Option<Problem>) {
+    fn fail(&mut self, problem: Option<Problem>, now: Instant) {
         if problem.is_some() != self.problem.is_some() {
             self.backoff = None;
         }
@@ -129,7 +130,7 @@ impl History {
         } else {
             AFTER_SILENCE
         });
-        self.retry_at = Some(Instant::now() + backoff.pause());
+        self.retry_at = Some(now + backoff.pause());
         self.problem = problem;
     }
 }
@@ -179,32 +180,31 @@ mod tests {
 
     #[test]
     fn a_write_that_is_always_undone_becomes_a_problem_and_waits() {
-        let mut setbacks = Setbacks::default();
+        let (mut setbacks, now) = (Setbacks::default(), Instant::now());
         for version in 0..MOST_REPEATS {
-            assert!(setbacks.is_due(&update(version)) && setbacks.problem().is_none());
+            assert!(setbacks.is_due(&update(version), now) && setbacks.problem().is_none());
             setbacks.sending(&update(version));
-            setbacks.answered(&update(version).object.reference());
+            setbacks.answered(&update(version).object.reference(), now);
         }
         assert_eq!(setbacks.problem().unwrap().reason, "Overwritten");
         assert!(setbacks.histories.values().all(|history| history.retry_at.is_some()));
-        setbacks.limit_to(&[]);
+        setbacks.limit_to(&[], now);
         assert!(setbacks.is_empty());
     }
 
-    #[tokio::test(start_paused = true)]
-    async fn so_does_one_that_is_undone_only_after_it_has_settled() {
-        let mut setbacks = Setbacks::default();
+    #[test]
+    fn so_does_one_that_is_undone_only_after_it_has_settled() {
+        let (mut setbacks, now) = (Setbacks::default(), Instant::now());
         for version in 0..MOST_REPEATS {
             setbacks.note_disturbance();
-            setbacks.limit_to(&[update(version)]);
+            setbacks.limit_to(&[update(version)], now);
             setbacks.sending(&update(version));
-            setbacks.answered(&update(version).object.reference());
-            setbacks.limit_to(&[]);
+            setbacks.answered(&update(version).object.reference(), now);
+            setbacks.limit_to(&[], now);
         }
         assert_eq!(setbacks.problem().unwrap().reason, "Overwritten");
-        assert!(!setbacks.is_due(&update(9)));
-        tokio::time::advance(UNDO_TIME).await;
-        setbacks.limit_to(&[]);
+        assert!(!setbacks.is_due(&update(9), now));
+        setbacks.limit_to(&[], now + UNDO_TIME);
         assert!(setbacks.is_empty());
     }
 

@@ -9,6 +9,7 @@ use farside_catalog::Scope;
 use farside_linkerd::{Target, keys};
 use farside_model::selector::Selector;
 use farside_model::{CatalogEvent, ClusterLinkSpec};
+use farside_plan::Kind;
 use farside_plan::linkerd::federation::Member;
 use farside_plan::linkerd::{GatewayState, Linkerd};
 use futures::StreamExt;
@@ -21,9 +22,13 @@ use super::federation::Federation;
 use super::links::Links;
 use super::status::Reporter;
 use super::{Process, gateway, probe_endpoints};
-use crate::engine::{self, Engine};
+use crate::clock::Now;
+use crate::driver::Driver;
+use crate::engine::Engine;
 use crate::lease::Leadership;
 
+/// Linkerd's mirrors have neither slices nor a route table.
+const KINDS: [Kind; 3] = [Kind::Namespace, Kind::Service, Kind::Endpoints];
 const REPORT_INTERVAL: Duration = Duration::from_millis(500);
 /// Linkerd has no limit, and a Link no field to raise one.
 const MAX_SERVICES: Option<u32> = Some(30_000);
@@ -62,13 +67,10 @@ async fn mirror(
 ) -> Infallible {
     let (cluster, flags) = (&target.cluster, &process.flags);
     let mut dialect = Arc::new(Linkerd { target: target.clone(), gateway: Default::default() });
-    let scope = engine::Scope {
-        endpoints_labels: format!("{}={cluster}", keys::CLUSTER_NAME),
-        routes: false,
-    };
-    let metrics = process.metrics.clone();
-    let mut engine =
-        Engine::new(&process.client, &scope, dialect.clone(), leadership.clone(), metrics);
+    let (ours, metrics) = (format!("{}={cluster}", keys::CLUSTER_NAME), &process.metrics);
+    let mut driver =
+        Driver::start(&process.client, &KINDS, &ours, leadership.clone(), metrics.clone());
+    let mut engine = Engine::new(dialect.clone(), &KINDS, metrics.clone(), Now::read());
     let spec = ClusterLinkSpec {
         headless: Some(flags.headless),
         create_namespaces: flags.create_namespaces,
@@ -92,12 +94,12 @@ async fn mirror(
     rounds.set_missed_tick_behavior(MissedTickBehavior::Delay);
     loop {
         tokio::select! {
-            () = engine.step() => {}
+            () = driver.step(&mut engine) => {}
             () = federation.step() => {}
             Some(event) = catalog.next() => {
                 process.note_catalog(&event);
                 federation.note_catalog(&event);
-                engine.note_catalog(cluster, event);
+                engine.note_catalog(cluster, event, Now::read());
             }
             Ok(()) = gateway.changed() => {
                 let gateway = gateway.borrow_and_update().clone();

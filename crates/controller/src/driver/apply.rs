@@ -9,26 +9,13 @@ use http::{Method, StatusCode};
 use kube::client::Body;
 use kube::core::Status;
 
+use crate::engine::{Outcome, verb_name};
 use crate::lease::Leadership;
 use crate::metrics::Metrics;
 
 /// Above the 30 s that a webhook may take.
 const DEADLINE: Duration = Duration::from_secs(35);
 const LONGEST_PAUSE: Duration = Duration::from_secs(60);
-
-#[derive(Debug)]
-pub enum Outcome {
-    Stored(Object),
-    Deleted,
-    /// What we held of the object was stale. This is what there is now.
-    Stale(Option<Object>),
-    /// The API server will not have this object.
-    Refused(String),
-    /// The API server wants a rest from all writes.
-    Throttled(Duration),
-    /// No answer. The write may have happened.
-    Unavailable(String),
-}
 
 #[derive(Clone)]
 pub struct Applier {
@@ -210,14 +197,6 @@ impl Answer {
             || format!("the API server answered {}", self.status),
             |status| status.message,
         )
-    }
-}
-
-pub fn verb_name(verb: Verb) -> &'static str {
-    match verb {
-        Verb::Create => "create",
-        Verb::Update => "update",
-        Verb::Delete => "delete",
     }
 }
 

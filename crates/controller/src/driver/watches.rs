@@ -1,6 +1,5 @@
 //! The watches of local objects, as one stream.
 
-use std::collections::HashSet;
 use std::fmt::Debug;
 
 use farside_model::keys;
@@ -15,42 +14,32 @@ use serde::de::DeserializeOwned;
 use tokio::sync::mpsc;
 use tokio::task::JoinSet;
 
-/// What the engine may read, and has to.
-pub struct Scope {
-    /// Selects our v1 Endpoints.
-    pub endpoints_labels: String,
-    /// Whether there are slices and a route table.
-    pub routes: bool,
-}
-
 pub struct Watches {
     pub changes: mpsc::Receiver<(Kind, Change<Object>)>,
-    /// The kinds whose first list has not ended.
-    pub unlisted: HashSet<Kind>,
     sender: mpsc::Sender<(Kind, Change<Object>)>,
     tasks: JoinSet<()>,
 }
 
 impl Watches {
     /// Services and slices are watched whole: a stranger's may hold a name that a mirror wants.
-    pub fn start(client: &Client, scope: &Scope) -> Self {
+    /// `endpoints_labels` selects our v1 Endpoints.
+    pub fn start(client: &Client, kinds: &[Kind], endpoints_labels: &str) -> Self {
         let (sender, changes) = mpsc::channel(64);
-        let mut watches = Self { changes, unlisted: HashSet::new(), sender, tasks: JoinSet::new() };
-        let labelled = |labels: &str| Config::default().labels(labels);
-        watches.add(Kind::Namespace, Api::<Namespace>::all(client.clone()), Config::default());
-        watches.add(Kind::Service, Api::<Service>::all(client.clone()), Config::default());
-        watches.add(
-            Kind::Endpoints,
-            Api::<Endpoints>::all(client.clone()),
-            labelled(&scope.endpoints_labels),
-        );
-        if scope.routes {
-            watches.add(Kind::Slice, Api::<EndpointSlice>::all(client.clone()), Config::default());
-            watches.add(
-                Kind::Shard,
-                Api::<ConfigMap>::namespaced(client.clone(), keys::NAMESPACE),
-                labelled(SHARD_LABEL),
-            );
+        let mut watches = Self { changes, sender, tasks: JoinSet::new() };
+        for &kind in kinds {
+            let (client, all) = (client.clone(), Config::default());
+            match kind {
+                Kind::Namespace => watches.add(kind, Api::<Namespace>::all(client), all),
+                Kind::Service => watches.add(kind, Api::<Service>::all(client), all),
+                Kind::Slice => watches.add(kind, Api::<EndpointSlice>::all(client), all),
+                Kind::Endpoints => {
+                    watches.add(kind, Api::<Endpoints>::all(client), all.labels(endpoints_labels));
+                }
+                Kind::Shard => {
+                    let maps = Api::<ConfigMap>::namespaced(client, keys::NAMESPACE);
+                    watches.add(kind, maps, all.labels(SHARD_LABEL));
+                }
+            }
         }
         watches
     }
@@ -59,7 +48,6 @@ impl Watches {
     where
         K: Resource + Clone + DeserializeOwned + Debug + Send + Into<Object> + 'static,
     {
-        self.unlisted.insert(kind);
         let sender = self.sender.clone();
         self.tasks.spawn(async move {
             let mut changes = watch::changes(api, config);
