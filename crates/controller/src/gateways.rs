@@ -1,18 +1,13 @@
-//! Which gateway pods the slices should list, and telling each pod once they do or no longer do.
+//! Which gateway pods the slices should list, and which have yet to hear of it.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
 use std::time::Duration;
 
 use farside_model::keys;
-use farside_model::report::{ROUTES_PATH, ServedRoutes};
-use farside_runtime::admin;
 use farside_runtime::watch::Change;
-use jiff::Timestamp;
 use k8s_openapi::api::core::v1::{Pod, PodCondition};
-use kube::api::{Patch, PatchParams};
-use tokio::net::TcpStream;
-use tokio::time::{Instant, timeout};
+use tokio::time::Instant;
 
 /// Each change of the list rewrites every slice, so changes that come together are applied together.
 const SETTLE: Duration = Duration::from_millis(250);
@@ -20,7 +15,6 @@ const WAIT_FOR_STARTING: Duration = Duration::from_secs(2);
 /// A pod that has gone does no harm in a slice, so it waits for the others that drain.
 const WAIT_FOR_DRAINING: Duration = Duration::from_secs(60);
 const RESEND_AFTER: Duration = Duration::from_secs(2);
-const CALL_DEADLINE: Duration = Duration::from_secs(5);
 
 #[derive(Debug, Default)]
 pub struct Gateways {
@@ -48,7 +42,7 @@ struct GatewayPod {
 }
 
 impl Gateways {
-    pub fn observe(&mut self, change: Change<Pod>) {
+    pub fn observe(&mut self, change: Change<Pod>, now: Instant) {
         match change {
             Change::Listed(pod) | Change::Put(pod) => {
                 let entry =
@@ -66,8 +60,7 @@ impl Gateways {
         }
         if self.known {
             let delay = self.delay();
-            self.due =
-                delay.map(|delay| self.due.into_iter().fold(Instant::now() + delay, Instant::min));
+            self.due = delay.map(|delay| self.due.into_iter().fold(now + delay, Instant::min));
         }
     }
 
@@ -92,16 +85,16 @@ impl Gateways {
     }
 
     /// Whether any pod has yet to hear if it is listed.
-    pub fn has_news(&self) -> bool {
-        self.pods.values().any(|pod| pod.news(self.listed.as_deref()).is_some())
+    pub fn has_news(&self, now: Instant) -> bool {
+        self.pods.values().any(|pod| pod.news(self.listed.as_deref(), now).is_some())
     }
 
     /// The pods to tell. Call it only when every slice has the committed list.
-    pub fn take_news(&mut self) -> Vec<(String, bool)> {
+    pub fn take_news(&mut self, now: Instant) -> Vec<(String, bool)> {
         let listed = self.listed.as_deref();
         let news = self.pods.iter_mut().filter_map(|(name, pod)| {
-            let is_listed = pod.news(listed)?;
-            pod.told_at = Some((is_listed, Instant::now()));
+            let is_listed = pod.news(listed, now)?;
+            pod.told_at = Some((is_listed, now));
             Some((name.clone(), is_listed))
         });
         news.collect()
@@ -178,13 +171,13 @@ impl GatewayPod {
         }
     }
 
-    fn news(&self, listed: Option<&[IpAddr]>) -> Option<bool> {
+    fn news(&self, listed: Option<&[IpAddr]>, now: Instant) -> Option<bool> {
         let listed = listed?;
         let is_listed =
             self.serving && self.addresses.iter().any(|address| listed.contains(address));
         let matters = is_listed || self.terminating || self.told.is_some();
         let just_told =
-            self.told_at.is_some_and(|(told, at)| told == is_listed && at.elapsed() < RESEND_AFTER);
+            self.told_at.is_some_and(|(told, at)| told == is_listed && now < at + RESEND_AFTER);
         (matters && self.told != Some(is_listed) && !just_told).then_some(is_listed)
     }
 }
@@ -192,48 +185,6 @@ impl GatewayPod {
 fn sorted_addresses<'a>(pods: impl Iterator<Item = &'a GatewayPod>) -> Vec<IpAddr> {
     let addresses: BTreeSet<_> = pods.flat_map(|pod| &pod.addresses).copied().collect();
     addresses.into_iter().collect()
-}
-
-/// Sets a pod's readiness gate. A failure is retried when the pod is still seen without it.
-pub async fn tell(pods: kube::Api<Pod>, name: String, listed: bool) -> bool {
-    let (status, reason) = if listed { ("True", "Listed") } else { ("False", "Unlisted") };
-    let condition = serde_json::json!({
-        "type": keys::LISTED_CONDITION, "status": status, "reason": reason,
-        "lastTransitionTime": Timestamp::now().strftime("%FT%TZ").to_string(),
-    });
-    let patch = Patch::Strategic(serde_json::json!({"status": {"conditions": [condition]}}));
-    match timeout(CALL_DEADLINE, pods.patch_status(&name, &PatchParams::default(), &patch)).await {
-        Ok(Ok(_)) => {
-            tracing::info!(pod = name, listed, "told a gateway");
-            return true;
-        }
-        Ok(Err(kube::Error::Api(status))) if status.is_not_found() => {}
-        Ok(Err(error)) => tracing::warn!(
-            pod = name,
-            cause = farside_runtime::describe(&error),
-            "cannot tell a gateway"
-        ),
-        Err(_) => tracing::warn!(pod = name, "telling a gateway timed out"),
-    }
-    false
-}
-
-/// What each gateway serves. None unless all of them answer.
-pub async fn poll(addresses: Vec<IpAddr>, port: u16) -> Option<Vec<ServedRoutes>> {
-    let ask = async |address: IpAddr| {
-        let page = async {
-            admin::fetch(TcpStream::connect((address, port)).await?, "gateway", ROUTES_PATH).await
-        };
-        let served = timeout(CALL_DEADLINE, page)
-            .await
-            .ok()
-            .and_then(|page| serde_json::from_slice(&page.ok()?).ok());
-        if served.is_none() {
-            tracing::warn!(%address, port, "a gateway did not report its routes; no route port is reused until it does");
-        }
-        served
-    };
-    futures::future::join_all(addresses.into_iter().map(ask)).await.into_iter().collect()
 }
 
 #[cfg(test)]
@@ -260,8 +211,11 @@ mod tests {
         let mut gateways =
             gateways(&[(true, true, Some(true)), (true, false, None), (false, false, None)]);
         assert_eq!(gateways.commit(), [address(1)]);
-        assert_eq!(gateways.take_news(), [("0".to_owned(), false), ("1".to_owned(), true)]);
-        assert!(!gateways.has_news());
+        assert_eq!(
+            gateways.take_news(Instant::now()),
+            [("0".to_owned(), false), ("1".to_owned(), true)]
+        );
+        assert!(!gateways.has_news(Instant::now()));
     }
 
     #[test]
@@ -279,7 +233,7 @@ mod tests {
         let mut gateways = gateways(&[draining, draining, (true, false, Some(true))]);
         assert_eq!(gateways.commit(), [address(2)]);
         assert_eq!(gateways.listed_as_draining(), [address(0), address(1)]);
-        assert_eq!((gateways.delay(), gateways.has_news()), (None, false));
+        assert_eq!((gateways.delay(), gateways.has_news(Instant::now())), (None, false));
         gateways.pods.remove("0");
         assert_eq!(gateways.delay(), Some(WAIT_FOR_DRAINING));
         gateways.pods.get_mut("1").unwrap().finished = true;

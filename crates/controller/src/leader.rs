@@ -1,14 +1,11 @@
-//! One term of office: feeds links, catalogs and gateway pods to the engine, and reports back.
+//! Drives one term of office: feeds it links, catalogs and gateway pods, and reports back.
 
 use std::collections::HashMap;
 use std::convert::Infallible;
-use std::sync::Arc;
 use std::time::Duration;
 
 use farside_model::report::{LinkReport, ServedRoutes};
 use farside_model::{CatalogEvent, ClusterLink, ClusterName, Problem, keys};
-use farside_plan::Kind;
-use farside_plan::native::Native;
 use farside_runtime::watch::{self, Change, Config};
 use futures::StreamExt;
 use k8s_openapi::api::core::v1::Pod;
@@ -19,37 +16,29 @@ use tokio::task::JoinSet;
 use tokio::time::{Instant, MissedTickBehavior, interval, sleep_until};
 
 use crate::clock::Now;
-use crate::driver::Driver;
-use crate::engine::Engine;
-use crate::gateways::{self, Gateways};
+use crate::driver::{Driver, gateway_calls};
 use crate::lease::Leadership;
 use crate::links::Links;
 use crate::metrics::Metrics;
 use crate::status::{self, Announced};
+use crate::term::{KINDS, Term};
 
 pub type ReportRequest = oneshot::Sender<Vec<LinkReport>>;
 
-const KINDS: [Kind; 5] =
-    [Kind::Namespace, Kind::Service, Kind::Endpoints, Kind::Slice, Kind::Shard];
 const REPORT_INTERVAL: Duration = Duration::from_millis(500);
-const POLL_INTERVAL: Duration = Duration::from_secs(30);
-const POLL_INTERVAL_WHILE_SHORT_OF_PORTS: Duration = Duration::from_secs(5);
 
 struct Leader<'a> {
     client: &'a Client,
     leadership: Leadership,
     metrics: &'a Metrics,
-    engine: Engine,
+    term: Term,
     links: Links,
-    links_listed: bool,
-    gateways: Gateways,
     announced: HashMap<ClusterName, Announced>,
     /// The engine's revision that the statuses were last found right for.
     reported: Option<u64>,
     reporting: JoinSet<bool>,
     telling: JoinSet<()>,
     polls: JoinSet<Option<Vec<ServedRoutes>>>,
-    polled_at: Option<Instant>,
 }
 
 pub async fn lead(
@@ -63,18 +52,15 @@ pub async fn lead(
     let mut driver = Driver::start(client, &KINDS, &ours, leadership.clone(), metrics.clone());
     let mut leader = Leader {
         client,
-        engine: Engine::new(Arc::new(Native::default()), &KINDS, metrics.clone(), Now::read()),
+        term: Term::new(leadership.clone(), metrics.clone(), Now::read()),
         leadership,
         metrics,
         links: Links::new(client, cluster),
-        links_listed: false,
-        gateways: Gateways::default(),
         announced: HashMap::new(),
         reported: None,
         reporting: JoinSet::new(),
         telling: JoinSet::new(),
         polls: JoinSet::new(),
-        polled_at: None,
     };
     let mut links = watch::changes(
         Api::<DeserializeGuard<ClusterLink>>::all(client.clone()),
@@ -84,27 +70,19 @@ pub async fn lead(
     let mut rounds = interval(REPORT_INTERVAL);
     rounds.set_missed_tick_behavior(MissedTickBehavior::Delay);
     loop {
-        let relist_at = leader.gateways.due();
+        let relist_at = leader.term.relist_at();
         tokio::select! {
-            () = driver.step(&mut leader.engine) => {}
+            () = driver.step(&mut leader.term.engine) => {}
             Some((link, event)) = leader.links.next() => leader.note_catalog(&link, event),
             Some(change) = links.next() => leader.note_link(change),
-            Some(change) = pods.next() => leader.gateways.observe(change),
-            () = sleep_until(relist_at.unwrap_or_else(Instant::now)), if relist_at.is_some() => {
-                let gateways = leader.gateways.commit();
-                let draining = leader.gateways.listed_as_draining().to_vec();
-                tracing::info!(?gateways, ?draining, "listing gateways");
-                leader.engine.set_dialect(Arc::new(Native { gateways }.with_draining(draining)));
-            }
-            Some(Ok(Some(served))) = leader.polls.join_next() => leader.engine.note_served(&served, Now::read()),
-            Some(reply) = requests.recv(), if leader.engine.has_surveyed() => drop(reply.send(leader.reports())),
+            Some(change) = pods.next() => leader.term.observe_pod(change, Instant::now()),
+            () = sleep_until(relist_at.unwrap_or_else(Instant::now)), if relist_at.is_some() => leader.term.relist(),
+            Some(Ok(Some(served))) = leader.polls.join_next() => leader.term.engine.note_served(&served, Now::read()),
+            Some(reply) = requests.recv(), if leader.term.engine.has_surveyed() => drop(reply.send(leader.reports())),
             _ = rounds.tick() => {
                 leader.report();
                 leader.poll_gateways();
             }
-        }
-        if leader.links_listed && leader.gateways.has_committed() {
-            leader.engine.open();
         }
         leader.tell_gateways();
     }
@@ -127,7 +105,7 @@ impl Leader<'_> {
                     .keys()
                     .filter(|name| !present.iter().any(|key| key.name == name.as_str()));
                 names.cloned().collect::<Vec<_>>().iter().for_each(|name| self.drop_link(name));
-                self.links_listed = true;
+                self.term.note_links_listed();
                 return;
             }
             Change::Failed(_) => return,
@@ -139,7 +117,7 @@ impl Leader<'_> {
         };
         match link.0 {
             Ok(link) if !deleted && link.metadata.deletion_timestamp.is_none() => {
-                self.engine.set_link(
+                self.term.engine.set_link(
                     &name,
                     link.metadata.uid.as_deref().unwrap_or(""),
                     link.spec.clone(),
@@ -157,7 +135,7 @@ impl Leader<'_> {
     fn drop_link(&mut self, name: &ClusterName) {
         self.links.all.remove(name);
         self.announced.remove(name);
-        self.engine.remove_link(name);
+        self.term.engine.remove_link(name);
         self.metrics.forget_link(name.as_str());
     }
 
@@ -165,16 +143,14 @@ impl Leader<'_> {
         if let CatalogEvent::Probe { round_trip } = event {
             self.metrics.note_probe(link.as_str(), round_trip);
         }
-        self.engine.note_catalog(link, event, Now::read());
+        self.term.engine.note_catalog(link, event, Now::read());
     }
 
     fn tell_gateways(&mut self) {
-        if !self.gateways.has_news() || !self.engine.has_relisted() || !self.leadership.holds() {
-            return;
-        }
-        while self.telling.try_join_next().is_some() {}
-        for (pod, listed) in self.gateways.take_news() {
-            let (told, metrics) = (gateways::tell(self.pods(), pod, listed), self.metrics.clone());
+        for (pod, listed) in self.term.take_news(Instant::now()) {
+            while self.telling.try_join_next().is_some() {}
+            let told = gateway_calls::tell(self.pods(), pod, listed);
+            let metrics = self.metrics.clone();
             self.telling.spawn(async move {
                 metrics.count_write("Pod", "update", if told.await { "ok" } else { "refused" });
             });
@@ -182,27 +158,24 @@ impl Leader<'_> {
     }
 
     fn poll_gateways(&mut self) {
-        let short = self.engine.world().routes.wants_ports();
-        let pause = if short { POLL_INTERVAL_WHILE_SHORT_OF_PORTS } else { POLL_INTERVAL };
-        if self.engine.has_surveyed() && self.polled_at.is_none_or(|at| at.elapsed() >= pause) {
-            self.polled_at = Some(Instant::now());
-            self.polls.spawn(gateways::poll(self.gateways.running(), keys::ADMIN_PORT));
+        if let Some(addresses) = self.term.take_poll(Instant::now()) {
+            self.polls.spawn(gateway_calls::poll(addresses, keys::ADMIN_PORT));
         }
     }
 
     fn report(&mut self) {
         while self.reporting.try_join_next().is_some() {}
-        let is_news = self.reported != Some(self.engine.revision());
+        let is_news = self.reported != Some(self.term.engine.revision());
         if !is_news
             || !self.reporting.is_empty()
-            || !self.engine.has_surveyed()
+            || !self.term.engine.has_surveyed()
             || !self.leadership.holds()
         {
             return;
         }
-        let table_problem = self.engine.table_problem();
+        let table_problem = self.term.engine.table_problem();
         for (name, followed) in &self.links.all {
-            let summary = self.engine.summary(name);
+            let summary = self.term.engine.summary(name);
             let Some(status) = status::wanted(followed, &summary, table_problem.as_ref()) else {
                 continue;
             };
@@ -230,7 +203,7 @@ impl Leader<'_> {
             }
         }
         // After any write, the next round looks again: it may have failed, or be one of many.
-        self.reported = self.reporting.is_empty().then(|| self.engine.revision());
+        self.reported = self.reporting.is_empty().then(|| self.term.engine.revision());
     }
 
     fn reports(&self) -> Vec<LinkReport> {
@@ -249,7 +222,7 @@ impl Leader<'_> {
                 problem,
                 round_trip_ms: followed.round_trip.map(|time| time.as_secs_f64() * 1000.0),
                 peer: followed.peer.clone(),
-                services: self.engine.reports(name),
+                services: self.term.engine.reports(name),
             }
         });
         reports.collect()

@@ -44,7 +44,11 @@ pub struct Leadership(Arc<Mutex<Option<Instant>>>);
 
 impl Leadership {
     pub fn holds(&self) -> bool {
-        self.until().is_some_and(|until| Instant::now() < until)
+        self.holds_at(Instant::now())
+    }
+
+    pub fn holds_at(&self, now: Instant) -> bool {
+        self.until().is_some_and(|until| now < until)
     }
 
     #[cfg(test)]

@@ -14,6 +14,7 @@ mod metrics;
 mod reachability;
 pub mod service_mirror;
 mod status;
+mod term;
 
 use std::sync::Arc;
 use std::time::Duration;

@@ -1,6 +1,7 @@
 //! Gives an engine an API server and a clock. It decides nothing.
 
 mod apply;
+pub mod gateway_calls;
 mod watches;
 
 use std::collections::HashMap;

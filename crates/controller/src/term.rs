@@ -1,0 +1,97 @@
+//! What a leader decides in one term of office, beside its engine: when planning may begin, which
+//! gateway pods the slices list, and when those pods are told or asked. It does no I/O.
+
+use std::net::IpAddr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use farside_plan::Kind;
+use farside_plan::native::Native;
+use farside_runtime::watch::Change;
+use k8s_openapi::api::core::v1::Pod;
+use tokio::time::Instant;
+
+use crate::clock::Now;
+use crate::engine::Engine;
+use crate::gateways::Gateways;
+use crate::lease::Leadership;
+use crate::metrics::Metrics;
+
+/// What the engine has to watch.
+pub const KINDS: [Kind; 5] =
+    [Kind::Namespace, Kind::Service, Kind::Endpoints, Kind::Slice, Kind::Shard];
+const POLL_INTERVAL: Duration = Duration::from_secs(30);
+const POLL_INTERVAL_WHILE_SHORT_OF_PORTS: Duration = Duration::from_secs(5);
+
+pub struct Term {
+    pub engine: Engine,
+    leadership: Leadership,
+    gateways: Gateways,
+    links_listed: bool,
+    polled_at: Option<Instant>,
+}
+
+impl Term {
+    pub fn new(leadership: Leadership, metrics: Metrics, now: Now) -> Self {
+        Self {
+            engine: Engine::new(Arc::new(Native::default()), &KINDS, metrics, now),
+            leadership,
+            gateways: Gateways::default(),
+            links_listed: false,
+            polled_at: None,
+        }
+    }
+
+    /// The engine has been given every link.
+    pub fn note_links_listed(&mut self) {
+        self.links_listed = true;
+        self.open_if_informed();
+    }
+
+    pub fn observe_pod(&mut self, change: Change<Pod>, now: Instant) {
+        self.gateways.observe(change, now);
+    }
+
+    /// When [`Self::relist`] is due.
+    pub fn relist_at(&self) -> Option<Instant> {
+        self.gateways.due()
+    }
+
+    /// Has the slices list the gateway pods as they are now.
+    pub fn relist(&mut self) {
+        let gateways = self.gateways.commit();
+        let draining = self.gateways.listed_as_draining().to_vec();
+        tracing::info!(?gateways, ?draining, "listing gateways");
+        self.engine.set_dialect(Arc::new(Native { gateways }.with_draining(draining)));
+        self.open_if_informed();
+    }
+
+    /// The pods to tell now, each with whether it is listed.
+    pub fn take_news(&mut self, now: Instant) -> Vec<(String, bool)> {
+        if self.gateways.has_news(now)
+            && self.engine.has_relisted()
+            && self.leadership.holds_at(now)
+        {
+            self.gateways.take_news(now)
+        } else {
+            Vec::new()
+        }
+    }
+
+    /// The pods to ask what they serve, if that is due. The answers are for the engine.
+    pub fn take_poll(&mut self, now: Instant) -> Option<Vec<IpAddr>> {
+        let short = self.engine.world().routes.wants_ports();
+        let pause = if short { POLL_INTERVAL_WHILE_SHORT_OF_PORTS } else { POLL_INTERVAL };
+        if !self.engine.has_surveyed() || self.polled_at.is_some_and(|at| now < at + pause) {
+            return None;
+        }
+        self.polled_at = Some(now);
+        Some(self.gateways.running())
+    }
+
+    fn open_if_informed(&mut self) {
+        if self.links_listed && self.gateways.has_committed() {
+            self.engine.open();
+        }
+    }
+}
