@@ -3,19 +3,23 @@
 //! Every write carries a version, and expiry is judged on the local monotonic clock, so skewed
 //! clocks cannot make two leaders. A leader stops writing well before a rival may take over.
 
+mod candidate;
+
 use std::convert::Infallible;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
-use jiff::Timestamp;
-use k8s_openapi::api::coordination::v1::{Lease, LeaseSpec};
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::{MicroTime, ObjectMeta};
+use k8s_openapi::api::coordination::v1::Lease;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use kube::Api;
 use kube::api::PostParams;
 use parking_lot::Mutex;
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 use tokio_util::task::AbortOnDropHandle;
+
+use self::candidate::Candidate;
+use crate::clock::Now;
 
 const CALL_DEADLINE: Duration = Duration::from_secs(5);
 
@@ -60,9 +64,6 @@ impl Leadership {
         *self.0.lock()
     }
 }
-
-/// A rival's Lease, and since when it has looked like that.
-type Sighting = Option<(LeaseSpec, Instant)>;
 
 impl Election {
     pub fn new(
@@ -122,10 +123,10 @@ impl Election {
     }
 
     async fn campaign(&self) {
-        let mut sighting = None;
+        let mut candidate = self.candidate();
         let mut complained = false;
         loop {
-            match timeout(CALL_DEADLINE, self.try_to_hold(&mut sighting)).await {
+            match timeout(CALL_DEADLINE, self.try_to_hold(&mut candidate)).await {
                 Ok(Ok(true)) => return,
                 Ok(Err(error)) if !std::mem::replace(&mut complained, true) => {
                     tracing::warn!(
@@ -144,7 +145,7 @@ impl Election {
         while let Some(until) = self.leadership.until() {
             let attempt = async {
                 sleep(pause).await;
-                timeout(CALL_DEADLINE, self.try_to_hold(&mut None)).await
+                timeout(CALL_DEADLINE, self.try_to_hold(&mut self.candidate())).await
             };
             pause = match timeout_at(until, attempt).await {
                 Err(_) | Ok(Ok(Ok(false))) => return,
@@ -155,37 +156,11 @@ impl Election {
     }
 
     /// Takes or renews the Lease, unless a rival holds it.
-    async fn try_to_hold(&self, sighting: &mut Sighting) -> kube::Result<bool> {
+    async fn try_to_hold(&self, candidate: &mut Candidate) -> kube::Result<bool> {
         let started = Instant::now();
         let stored = self.api.get_opt(&self.name).await?;
         self.contact.store(true, Ordering::Relaxed);
-        let old = stored.as_ref().and_then(|lease| lease.spec.clone()).unwrap_or_default();
-        let holder = old.holder_identity.as_deref().filter(|holder| !holder.is_empty());
-        let ours = holder == Some(&self.holder);
-        if holder.is_some() && !ours {
-            sighting.take_if(|(seen, _)| *seen != old);
-        }
-        // A Lease that was deleted under its holder is still that holder's for a term.
-        let rival = if holder.is_some() && !ours {
-            Some(&*sighting.get_or_insert_with(|| (old.clone(), Instant::now())))
-        } else {
-            sighting.as_ref().filter(|_| stored.is_none())
-        };
-        if rival.is_some_and(|(spec, since)| since.elapsed() < self.term_of(spec)) {
-            return Ok(false);
-        }
-
-        let now = Some(MicroTime(Timestamp::now()));
-        let spec = LeaseSpec {
-            holder_identity: Some(self.holder.clone()),
-            lease_duration_seconds: self.timing.duration.as_secs().try_into().ok(),
-            acquire_time: if ours { old.acquire_time.clone() } else { now.clone() },
-            renew_time: now,
-            lease_transitions: Some(
-                old.lease_transitions.unwrap_or(0).saturating_add((!ours).into()),
-            ),
-            ..LeaseSpec::default()
-        };
+        let Some(spec) = candidate.bid(stored.as_ref(), Now::read()) else { return Ok(false) };
         let params = PostParams::default();
         match stored {
             Some(lease) => {
@@ -201,9 +176,8 @@ impl Election {
         Ok(true)
     }
 
-    fn term_of(&self, spec: &LeaseSpec) -> Duration {
-        let seconds = spec.lease_duration_seconds.and_then(|seconds| u64::try_from(seconds).ok());
-        seconds.map_or(self.timing.duration, Duration::from_secs)
+    fn candidate(&self) -> Candidate {
+        Candidate::new(&self.holder, self.timing.duration)
     }
 
     async fn release(&self) -> kube::Result<()> {
