@@ -4,10 +4,10 @@ use farside_plan::{Kind, Object, Seen, Unit, World};
 use farside_runtime::watch::Change;
 use tokio::time::Instant;
 
-use super::Engine;
 use super::passes::{Applied, Outcome, PassId, Purpose};
 use super::queue::Priority;
 use super::setbacks::Setbacks;
+use super::{Engine, sorted};
 use crate::clock::Now;
 
 impl Engine {
@@ -36,7 +36,7 @@ impl Engine {
             Change::ListEnd(present) => {
                 self.unlisted.retain(|other| *other != kind);
                 let units = self.world.end_list(kind, &present);
-                self.add_to_survey(units);
+                self.add_to_survey(sorted(units));
             }
             Change::Failed(_) => {}
         }

@@ -150,7 +150,7 @@ impl Engine {
                 )
             }
             CatalogEvent::Remove(service) => (self.world.withdraw(link, service), Priority::Next),
-            CatalogEvent::Lost(_) => (self.world.lose(link), Priority::Change),
+            CatalogEvent::Lost(_) => (sorted(self.world.lose(link)), Priority::Change),
             CatalogEvent::Probe { .. } => return,
         };
         self.revision += 1;
@@ -163,4 +163,10 @@ impl Engine {
             self.unblock_at.get_or_insert(now.instant);
         }
     }
+}
+
+/// For units that come out of a hash table, so that the same events always give the same writes.
+fn sorted(mut units: Vec<Unit>) -> Vec<Unit> {
+    units.sort_unstable();
+    units
 }

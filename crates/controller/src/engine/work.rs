@@ -11,7 +11,7 @@ use tokio::time::Instant;
 
 use super::passes::{Pass, Purpose};
 use super::queue::Priority;
-use super::{Engine, Stage};
+use super::{Engine, Stage, sorted};
 use crate::clock::Now;
 
 /// A unit with more writes is planned again in between, so that it acts on fresh facts.
@@ -96,7 +96,7 @@ impl Engine {
                 .progress
                 .iter()
                 .filter(|(_, p)| p.findings.iter().any(|finding| finding.is_failure));
-            self.add_to_survey(blocked.map(|(unit, _)| unit.clone()).collect());
+            self.add_to_survey(sorted(blocked.map(|(unit, _)| unit.clone()).collect()));
         }
     }
 
