@@ -13,6 +13,8 @@ mod links;
 mod metrics;
 mod reachability;
 pub mod service_mirror;
+#[cfg(test)]
+mod simulation;
 mod status;
 mod term;
 

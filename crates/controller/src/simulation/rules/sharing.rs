@@ -2,10 +2,10 @@
 
 use farside_model::ExportedService;
 use farside_plan::object::{label, set};
-use farside_plan::{Kind, Object, ObjectRef, Unit};
+use farside_plan::{Kind, Object, ObjectRef};
 
-use crate::fixtures::{headless, key, local, local_pods, ordinary, service_ref};
-use crate::sim::{Fate, Sim};
+use crate::simulation::fixtures::{headless, key, local, local_pods, ordinary, service_ref};
+use crate::simulation::sim::Sim;
 
 pub fn with_original_names() -> Sim {
     let mut sim = Sim::new();
@@ -102,20 +102,20 @@ fn a_hostname_stays_with_its_holder_while_a_deleted_pod_mirror_is_put_back() {
         sim.settle();
     }
     sim.store.delete(&service_ref("db/set-0-west"));
-    while sim.deliver(Kind::Service) {}
-    sim.pass(Unit::Name(key("db/set")), &mut || Fate::Answered);
     sim.settle();
     assert_eq!(sim.reach("db/set", "set-0", 80), ["west/db/set/set-0:80"]);
 }
 
 #[test]
-fn a_name_that_a_link_gives_up_is_planned_once_more() {
+fn a_name_that_a_link_gives_up_is_no_conflict_any_more() {
     let mut sim = with_original_names();
     sim.store.put(local("db/set", true, None));
     sim.export("west", headless("db/set", &["set-1"]));
     sim.settle();
+    assert_eq!(sim.findings(), ["west/db/set OriginalNameConflict"]);
     sim.link("west", |spec| spec.original_names.clear());
-    assert!(sim.dirty.contains(&Unit::Name(key("db/set"))), "its conflict would stay reported");
+    sim.settle();
+    assert!(sim.findings().is_empty());
 }
 
 #[test]

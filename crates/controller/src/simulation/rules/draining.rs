@@ -2,14 +2,14 @@
 
 use farside_model::ExportedService;
 
-use crate::fixtures::*;
-use crate::sim::Sim;
+use crate::simulation::fixtures::*;
+use crate::simulation::sim::Sim;
 
 const OLD: &str = "10.244.0.1";
 const NEW: &str = "10.244.0.2";
 
 fn serving_from_old() -> Sim {
-    let mut sim = crate::sharing::with_original_names();
+    let mut sim = super::sharing::with_original_names();
     sim.set_gateways(&[OLD]);
     sim
 }

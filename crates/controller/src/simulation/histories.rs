@@ -1,17 +1,25 @@
-//! Random histories of exports, edits, scaling, lagging watches, failed writes and crashes.
+//! Random histories of exports, edits, rollouts, leader changes, stale watches and failed writes.
+//!
+//! The simulation checks its promises after every write, and each round ends with checks at rest.
 
 use std::collections::BTreeMap;
+use std::time::Duration;
 
 use farside_model::ExportedService;
 use farside_model::catalog::ServiceKind;
-use farside_model::routes::Route;
+use farside_model::routes::{Route, Shard};
 use farside_plan::object::annotation;
 use farside_plan::{Kind, Object, ObjectRef};
 use fastrand::Rng;
 
-use crate::fixtures::{headless, local, local_pods, ordinary, port};
-use crate::sim::{Fate, KINDS, Sim};
+use super::driver::Fate;
+use super::fixtures::{described, headless, local, local_pods, ordinary, port};
+use super::gateways::{Gateway, Gateways};
+use super::sim::Sim;
+use crate::term::KINDS;
 
+/// Above the longest pause between two tries of a write.
+const PATIENCE: Duration = Duration::from_secs(61);
 const LINKS: [&str; 2] = ["west", "north"];
 /// `db/a` wants the name of pod `a`'s mirror, and every Service has the same hostnames.
 const SERVICES: [&str; 4] = ["db/a", "db/set", "db/shared", "web/set"];
@@ -23,29 +31,40 @@ struct History {
     foreign: BTreeMap<ObjectRef, Object>,
     /// The address and route port of each pod that has been in its catalog ever since it got them.
     settled: BTreeMap<Route, (String, u16)>,
+    pods_made: u8,
+    /// How often each thing that the histories are meant to cover has happened.
+    covered: BTreeMap<&'static str, usize>,
 }
 
 #[test]
 fn every_history_settles_with_strangers_untouched_and_live_pods_unmoved() {
     let seeds = std::env::var("HISTORIES").map_or(25, |count| count.parse().unwrap());
-    let mut pods_followed = 0;
+    let mut covered = BTreeMap::new();
     for seed in 0..seeds {
         println!("seed {seed}");
         let mut history = History::new(seed);
         for _ in 0..6 {
-            for _ in 0..12 {
+            for _ in 0..14 {
                 history.disturb();
                 history.work_a_little();
             }
-            pods_followed += history.settled.len();
+            history.count("pods that lived through a round", history.settled.len());
             history.settle_and_check();
         }
+        history.count("409s", history.sim.requests.conflicts);
+        history.count("reused ports", history.sim.gateways.ports_reused);
+        for (what, count) in history.covered {
+            *covered.entry(what).or_insert(0) += count;
+        }
     }
-    assert!(pods_followed > 0, "no pod lived through a round, so nothing was shown");
+    println!("{covered:?}");
+    assert!(covered.values().all(|count| *count > 0), "too little was shown: {covered:?}");
 }
 
 impl History {
     fn new(seed: u64) -> Self {
+        // The engine's pauses take their jitter from this thread's generator.
+        fastrand::seed(seed);
         let mut sim = Sim::new();
         LINKS.into_iter().for_each(|link| {
             sim.link(link, |spec| spec.original_names = vec!["db/shared".into(), "web/*".into()])
@@ -54,24 +73,40 @@ impl History {
         sim.store.put(local("db/shared", true, Some("true")));
         sim.store.put(local_pods("db/shared", &["b"]));
         let foreign = sim.store.objects.clone();
-        Self { sim, rng: Rng::with_seed(seed), foreign, settled: BTreeMap::new() }
+        // The ports run out in only a few histories, since each poll then looks at all 20,000.
+        if seed.is_multiple_of(8) {
+            let shard =
+                Shard { first_port: 29_800, generation: 1, last_used: 29_995, ..Shard::default() };
+            let map = shard.to_config_map("farside");
+            sim.gateways.serve(&map);
+            sim.store.put(map);
+        }
+        let (settled, covered) = Default::default();
+        let rng = Rng::with_seed(seed);
+        Self { sim, rng, foreign, settled, pods_made: 0, covered }
+    }
+
+    fn count(&mut self, what: &'static str, more: usize) {
+        *self.covered.entry(what).or_default() += more;
     }
 
     fn disturb(&mut self) {
         let Self { sim, rng, .. } = self;
         let (link, service) = (rng.choice(LINKS).unwrap(), rng.choice(SERVICES).unwrap());
-        let (roll, seconds, coin) = (rng.u8(..22), rng.u64(1..400), rng.bool());
+        let (roll, seconds, coin) = (rng.u8(..29), rng.u64(1..400), rng.bool());
         sim.pass_time(1);
         match roll {
             0..=9 => sim.export(link, random_export(rng, service)),
             10 => sim.unexport(link, service),
-            11 => sim.restart(),
-            12 => sim.relist(rng.choice(KINDS).unwrap()),
+            11 => {
+                let in_flight = sim.requests.in_flight.len();
+                sim.restart();
+                self.count("passes that outlived their leader", in_flight);
+            }
+            12 => sim.store.relist(rng.choice(KINDS).unwrap()),
             13 | 14 => sim.set_reachable(link, roll == 13 || coin),
             15 => sim.pass_time(seconds),
-            16 => {
-                sim.set_gateways(if coin { &["10.244.0.7"] } else { &["10.244.0.7", "10.244.0.8"] })
-            }
+            16 => sim.gateways.relist(),
             17 => sim.link(link, |spec| {
                 drop(spec.mirror_labels.insert("edit".into(), seconds.to_string()))
             }),
@@ -80,13 +115,48 @@ impl History {
                 spec.names =
                     coin.then(|| ("db/set".into(), format!("short-{link}"))).into_iter().collect()
             }),
-            _ => self.tamper(coin),
+            20 | 21 => self.tamper(coin),
+            22 => {
+                let Gateways { served, lagging, .. } = &mut sim.gateways;
+                *lagging = lagging.take().xor(Some(served.clone()));
+            }
+            23 | 24 => self.poll_twice(),
+            _ => self.roll_gateways(),
         }
         let sim = &self.sim;
         self.settled.retain(|route, _| {
             let export = sim.peers[&route.link].exports.get(&route.service);
             export.is_some_and(|export| export.pod(route.hostname.as_deref().unwrap()).is_some())
         });
+    }
+
+    fn poll_twice(&mut self) {
+        for _ in 0..2 {
+            self.sim.pass_time(30);
+            self.sim.poll_gateways();
+        }
+    }
+
+    /// Starts a pod, or takes one a step further through its life, or kills it.
+    fn roll_gateways(&mut self) {
+        let gateways = &mut self.sim.gateways;
+        let chosen = self.rng.choice(&gateways.pods).map(|(name, pod)| (name.clone(), pod.clone()));
+        let wants_more = self.rng.usize(..4) >= gateways.pods.len();
+        let Some((name, pod)) = chosen.filter(|_| !wants_more) else {
+            self.pods_made += 1;
+            let (address, has_routes) = (format!("10.244.1.{}", self.pods_made), self.rng.bool());
+            let pod = Gateway { address, has_routes, ..Gateway::default() };
+            return gateways.put(&format!("new-{}", self.pods_made), pod);
+        };
+        let has_drained = pod.terminating && pod.told == Some(false);
+        if has_drained || self.rng.u8(..8) == 0 {
+            gateways.delete(&name);
+        } else if pod.has_routes {
+            gateways.edit(&name, |pod| pod.terminating = true);
+        } else {
+            gateways.edit(&name, |pod| pod.has_routes = true);
+        }
+        self.count("gateways that drained", has_drained.into());
     }
 
     /// Deletes one of our slices or Endpoints, or strips a label from any object of ours.
@@ -111,35 +181,61 @@ impl History {
     }
 
     fn work_a_little(&mut self) {
+        let mut throttled = 0;
         let Self { sim, rng, .. } = self;
-        let mut fates = rng.fork();
-        let mut fate = || {
-            [Fate::Dropped, Fate::AnswerLost]
-                .get(fates.usize(..8))
-                .copied()
-                .unwrap_or(Fate::Answered)
-        };
-        for _ in 0..rng.u8(..14) {
-            match (rng.u8(..7), rng.choice(&sim.dirty).cloned()) {
-                (0..=2, Some(unit)) => sim.pass(unit, &mut fate),
-                (3, _) => _ = sim.store_routes(&mut fate),
+        for _ in 0..rng.u8(..60) {
+            match (rng.u8(..10), rng.choice(0..sim.requests.in_flight.len())) {
+                (0..=4, Some(flight)) => sim.carry(flight, |_| match rng.u8(..64) {
+                    0..=3 => Fate::Dropped,
+                    4..=9 => Fate::AnswerLost,
+                    10 => Fate::Refused,
+                    11 => {
+                        throttled += 1;
+                        Fate::Throttled(rng.u64(1..4))
+                    }
+                    _ => Fate::Answered,
+                }),
+                // With any effort, a survey is cut into slices.
+                (5 | 6, _) => _ = sim.turn(Duration::from_millis(rng.u64(..3))),
+                (7, _) => _ = sim.deliver_pod(),
                 _ => {
                     let kind = rng.choice(KINDS).unwrap();
-                    (0..rng.u8(..6)).for_each(|_| _ = sim.deliver(kind));
+                    (0..rng.u8(..12)).for_each(|_| _ = sim.deliver(kind));
                 }
             }
         }
+        self.count("429s", throttled);
     }
 
     fn settle_and_check(&mut self) {
-        let sim = &mut self.sim;
         for link in LINKS {
-            sim.link(link, |_| {});
-            sim.set_reachable(link, true);
+            self.sim.link(link, |_| {});
+            self.sim.set_reachable(link, true);
         }
-        sim.settle();
+        self.sim.gateways.lagging = None;
+        if self.sim.gateways.pods.values().all(|pod| !pod.has_routes || pod.terminating) {
+            self.pods_made += 1;
+            self.sim.set_gateways(&[&format!("10.244.1.{}", self.pods_made)]);
+        }
+        self.sim.settle_within(PATIENCE);
+        self.poll_twice();
+        self.sim.settle_within(PATIENCE);
+        let sim = &mut self.sim;
+        sim.requests.excused.clear();
+        let planned = sim.world().units(None).into_iter();
+        let planned = planned.flat_map(|unit| sim.world().plan(&unit, sim.now.wall).findings);
+        assert_eq!(sim.findings(), described(planned), "what is reported is out of date");
+        for (name, pod) in sim.gateways.pods.iter().filter(|(_, pod)| pod.has_routes) {
+            assert_eq!(pod.told, Some(!pod.terminating), "the rollout waits for {name}");
+        }
+
         sim.restart();
-        assert_eq!(sim.settle(), [], "a restart at rest writes nothing");
+        let mut writes = sim.settle();
+        // A retained pod mirror can outlast its route, which a new leader notes as unconfirmed.
+        if sim.gateways.served.values().any(|shard| !shard.unconfirmed.is_empty()) {
+            writes.retain(|(_, object)| object.kind != Kind::Shard);
+        }
+        assert_eq!(writes, [], "a restart at rest writes nothing");
         for (reference, object) in &self.foreign {
             assert_eq!(sim.store.objects.get(reference), Some(object));
         }
@@ -150,11 +246,11 @@ impl History {
         sources.sort_unstable();
         assert!(sources.is_sorted_by(|a, b| a < b), "a mirror exists twice: {sources:?}");
 
-        for link in sim.world.links() {
+        for link in sim.world().links() {
             for export in link.exports().filter(|export| export.kind == ServiceKind::Headless) {
                 let source =
                     farside_plan::Source { link: link.name.clone(), service: export.key() };
-                let report = sim.world.report(&source);
+                let report = sim.world().report(&source);
                 for pod in &export.pods {
                     let route = source.route(Some(&pod.hostname), 80);
                     let mirror = report.pods.iter().find(|mirror| mirror.hostname == pod.hostname);
@@ -172,7 +268,7 @@ impl History {
                     );
                     let listed = sim.resolve(&root.to_string(), &pod.hostname);
                     assert_eq!(listed, Vec::from_iter(pod.ready.then(|| mirror.address.clone())));
-                    let now = (mirror.address.clone(), sim.world.routes.port(&route).unwrap());
+                    let now = (mirror.address.clone(), sim.world().routes.port(&route).unwrap());
                     assert_eq!(
                         *self.settled.entry(route.clone()).or_insert(now.clone()),
                         now,

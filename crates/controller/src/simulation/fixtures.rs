@@ -5,12 +5,12 @@ use std::collections::BTreeMap;
 use farside_model::catalog::{Pod, PodPort, ServiceKind, ServicePort};
 use farside_model::{ExportedService, ObjectKey, keys};
 use farside_plan::object::{cluster_ip, label, meta_at};
-use farside_plan::{Kind, Object, ObjectRef, root};
+use farside_plan::{Finding, Kind, Object, ObjectRef, root};
 use k8s_openapi::api::core::v1::{Namespace, Service};
 use k8s_openapi::api::discovery::v1::EndpointSlice;
 use serde_json::{Value, json};
 
-use crate::sim::Sim;
+use super::sim::Sim;
 
 pub fn key(text: &str) -> ObjectKey {
     text.parse().unwrap()
@@ -157,13 +157,15 @@ impl Sim {
         self.resolve(service, hostname).into_iter().flat_map(through).collect()
     }
 
-    /// Each finding as `link/namespace/service reason`.
+    /// Each finding that the engine reports, as `link/namespace/service reason`.
     pub fn findings(&self) -> Vec<String> {
-        let findings = self
-            .world
-            .units(None)
-            .into_iter()
-            .flat_map(|unit| self.world.plan(&unit, self.now).findings);
-        findings.map(|finding| format!("{} {}", finding.source, finding.problem.reason)).collect()
+        described(self.peers.keys().flat_map(|link| self.term.engine.summary(link).findings))
     }
+}
+
+pub fn described(findings: impl Iterator<Item = Finding>) -> Vec<String> {
+    let mut lines: Vec<_> =
+        findings.map(|finding| format!("{} {}", finding.source, finding.problem.reason)).collect();
+    lines.sort();
+    lines
 }

@@ -5,8 +5,8 @@ use farside_model::catalog::{PodPort, Protocol, ServiceKind, ServicePort};
 use farside_plan::Verb;
 use farside_plan::object::{annotation, label};
 
-use crate::fixtures::{headless, local, ordinary, port, service_ref};
-use crate::sim::Sim;
+use crate::simulation::fixtures::{headless, local, ordinary, port, service_ref};
+use crate::simulation::sim::Sim;
 
 fn mirrored(exports: impl IntoIterator<Item = ExportedService>) -> Sim {
     let mut sim = Sim::new();
@@ -50,7 +50,7 @@ fn a_pod_mirror_has_the_pods_ports_and_the_services_where_free() {
             [format!("west/db/set/set-0:{reached}")]
         );
     }
-    assert_eq!(sim.world.routes.count(), 3);
+    assert_eq!(sim.world().routes.count(), 3);
 }
 
 #[test]

@@ -4,20 +4,22 @@ use std::collections::{BTreeMap, VecDeque};
 
 use farside_plan::object::cluster_ip;
 use farside_plan::{Kind, Object, ObjectRef, Verb, Write};
+use farside_runtime::watch::Change;
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
+
+use crate::engine::Outcome;
 
 #[derive(Default)]
 pub struct Store {
     pub objects: BTreeMap<ObjectRef, Object>,
-    /// What each kind's watch has yet to show, with whether it is a deletion.
-    pub events: BTreeMap<Kind, VecDeque<(Object, bool)>>,
+    /// What each kind's watch has yet to show.
+    pub events: BTreeMap<Kind, VecDeque<Change<Object>>>,
     version: u32,
 }
 
 impl Store {
-    /// The object as it is afterwards, whether the write took or not.
-    pub fn apply(&mut self, write: &Write) -> Option<Object> {
+    pub fn apply(&mut self, write: &Write) -> Outcome {
         let reference = write.object.reference();
         let stored = self.objects.get(&reference);
         let current = stored
@@ -25,10 +27,18 @@ impl Store {
         match write.verb {
             Verb::Create if stored.is_none() => self.put(write.object.clone()),
             Verb::Update if current => self.put(write.object.clone()),
-            Verb::Delete if current => self.delete(&reference),
-            _ => {}
+            Verb::Delete if current || stored.is_none() => self.delete(&reference),
+            _ => return Outcome::Stale(stored.cloned()),
         }
-        self.objects.get(&reference).cloned()
+        self.objects.get(&reference).cloned().map_or(Outcome::Deleted, Outcome::Stored)
+    }
+
+    /// Starts a kind's watch over. Its list is of this moment, however late it arrives.
+    pub fn relist(&mut self, kind: Kind) {
+        let listed = || self.objects.iter().filter(|(reference, _)| reference.kind == kind);
+        let end = Change::ListEnd(listed().map(|(reference, _)| reference.key.clone()).collect());
+        let list = listed().map(|(_, object)| Change::Listed(object.clone()));
+        self.events.insert(kind, list.chain([end]).collect());
     }
 
     pub fn put(&mut self, object: impl Into<Object>) {
@@ -67,7 +77,7 @@ impl Store {
             assert!(names.len() < 2 || distinct.len() == names.len(), "port names: {names:?}");
             assert!(!names.is_empty() || cluster_ip(service).is_none(), "a ClusterIP needs a port");
         }
-        self.events.entry(reference.kind).or_default().push_back((object.clone(), false));
+        self.events.entry(reference.kind).or_default().push_back(Change::Put(object.clone()));
         self.objects.insert(reference, object);
     }
 
@@ -75,7 +85,7 @@ impl Store {
         let Some(mut object) = self.objects.remove(reference) else { return };
         self.version += 1;
         object.meta_mut().resource_version = Some(self.version.to_string());
-        self.events.entry(reference.kind).or_default().push_back((object, true));
+        self.events.entry(reference.kind).or_default().push_back(Change::Deleted(object));
         if reference.kind == Kind::Service {
             self.delete(&ObjectRef { kind: Kind::Endpoints, key: reference.key.clone() });
         }

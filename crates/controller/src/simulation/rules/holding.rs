@@ -2,8 +2,8 @@
 
 use farside_plan::Kind;
 
-use crate::fixtures::{headless, ordinary, service_ref};
-use crate::sim::Sim;
+use crate::simulation::fixtures::{headless, ordinary, service_ref};
+use crate::simulation::sim::Sim;
 
 fn three_pods() -> Sim {
     let mut sim = Sim::new();
@@ -37,7 +37,7 @@ fn a_gone_pod_keeps_its_address_for_the_retention_time_across_restarts() {
     sim.pass_time(1);
     sim.settle();
     assert_eq!(sim.names(), ["db/set-0-west", "db/set-1-west", "db/set-west", "web/site-west"]);
-    assert_eq!(sim.world.routes.count(), 3);
+    assert_eq!(sim.world().routes.count(), 3);
 }
 
 #[test]
@@ -104,7 +104,7 @@ fn orphans_are_adopted_and_the_rest_go_with_their_link() {
     assert!(
         sim.store.objects.keys().all(|object| matches!(object.kind, Kind::Namespace | Kind::Shard))
     );
-    assert_eq!(sim.world.routes.count(), 0);
+    assert_eq!(sim.world().routes.count(), 0);
 }
 
 #[test]
