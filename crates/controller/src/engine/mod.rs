@@ -16,6 +16,7 @@ use std::sync::Arc;
 
 use farside_model::report::ServedRoutes;
 use farside_model::{CatalogEvent, ClusterLinkSpec, ClusterName, Problem};
+use farside_plan::native::claims;
 use farside_plan::{Dialect, Kind, Unit, World};
 use tokio::time::Instant;
 
@@ -101,10 +102,17 @@ impl Engine {
     /// Whether every mirror that can be written lists the current dialect's gateways. One tenant's
     /// policy must not stop a rollout, but a fault that stops most writes must.
     pub fn has_relisted(&self) -> bool {
-        let stale = || self.progress.values().filter(|progress| progress.lists_old_gateways);
-        self.stage == Stage::Running
-            && !self.progress.values().any(|progress| progress.relisting)
-            && stale().count() <= self.world.objects.units().count() / 2
+        if self.stage != Stage::Running || self.progress.values().any(|p| p.relisting) {
+            return false;
+        }
+        let stale = self.progress.values().filter(|p| p.lists_old_gateways).count();
+        // DNS records and idle mirrors list no gateway, so they show nothing about a rollout.
+        let objects = &self.world.objects;
+        let current = objects.units().filter(|unit| {
+            !self.progress.get(unit).is_some_and(|p| p.lists_old_gateways)
+                && objects.slices_of(unit).any(|s| !s.endpoints.is_empty() && !claims(s).is_empty())
+        });
+        current.take(stale).count() == stale
     }
 
     /// Why the route table cannot be written.

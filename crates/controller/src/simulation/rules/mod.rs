@@ -3,6 +3,7 @@
 mod draining;
 mod holding;
 mod pacing;
+mod rollouts;
 mod routes;
 mod shapes;
 mod sharing;
