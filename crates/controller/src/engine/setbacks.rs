@@ -60,6 +60,10 @@ impl Setbacks {
         self.of(write).and_then(|history| history.retry_at).is_none_or(|at| at <= now)
     }
 
+    pub fn awaits_retry(&self, write: &Write) -> bool {
+        self.of(write).is_some_and(|history| history.retry_at.is_some())
+    }
+
     pub fn was_refused(&self, write: &Write) -> bool {
         self.of(write).is_some_and(|history| history.problem.is_some())
     }

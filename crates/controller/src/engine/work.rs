@@ -11,6 +11,7 @@ use tokio::time::Instant;
 
 use super::passes::{Pass, Purpose};
 use super::queue::Priority;
+use super::setbacks::Setbacks;
 use super::{Engine, Stage, sorted};
 use crate::clock::Now;
 
@@ -102,8 +103,10 @@ impl Engine {
 
     pub(super) fn survey_all(&mut self) {
         let units = self.world.units(None);
-        for unit in units.iter().filter(|unit| self.world.objects.has_any(unit)) {
-            self.progress.entry(unit.clone()).or_default().relisting = true;
+        for unit in &units {
+            let progress = self.progress.entry(unit.clone()).or_default();
+            // A unit's first slice may be on its way.
+            progress.relisting |= self.world.objects.has_any(unit) || !progress.setbacks.is_empty();
         }
         self.add_to_survey(units);
     }
@@ -163,7 +166,8 @@ impl Engine {
         setbacks.limit_to(&plan.writes, now);
         let mut hopeful = plan.writes.iter().filter(|write| !setbacks.was_refused(write));
         progress.pending = awaits_routes || hopeful.clone().next().is_some();
-        progress.relisting &= hopeful.any(|write| write.relists);
+        progress.relisting &=
+            hopeful.any(|write| write.relists || hides_a_slice(unit, write, setbacks));
         progress.lists_old_gateways = plan.writes.iter().any(|write| write.relists);
         (progress.findings, progress.sharing) = (plan.findings, plan.sharing);
         if let Some(changed_at) = progress.changed_at.take_if(|_| !progress.pending) {
@@ -225,5 +229,15 @@ impl Engine {
         self.table.busy = true;
         writes.iter().for_each(|write| self.table.setbacks.sending(write));
         Some(self.passes.start(Purpose { unit: None, priority: Priority::Change }, writes, now))
+    }
+}
+
+/// Whether a slice that lists old gateways may come to light only after this write.
+fn hides_a_slice(unit: &Unit, write: &Write, setbacks: &Setbacks) -> bool {
+    match (write.verb, write.object.kind()) {
+        (Verb::Create, Kind::Slice) => setbacks.awaits_retry(write),
+        // A shared name's slices stay as they are while its Service is replaced.
+        (Verb::Create | Verb::Delete, Kind::Service) => unit.source().is_none(),
+        _ => false,
     }
 }

@@ -3,11 +3,11 @@
 use std::time::Duration;
 
 use farside_model::ExportedService;
-use farside_plan::Write;
+use farside_plan::{Kind, Write};
 
 use super::sharing::with_original_names;
 use crate::simulation::driver::Fate;
-use crate::simulation::fixtures::{headless, ordinary};
+use crate::simulation::fixtures::{headless, ordinary, service_ref};
 use crate::simulation::sim::Sim;
 
 const NEW: &str = "10.244.0.9";
@@ -45,4 +45,41 @@ fn a_rollout_waits_while_most_mirrors_in_use_list_the_old_gateways() {
         sim.settle_within(Duration::from_secs(1));
         assert!(new_pod_is_told(&sim));
     }
+}
+
+#[test]
+fn a_rollout_waits_for_a_slice_whose_creation_got_no_answer() {
+    let mut sim = Sim::new();
+    sim.settle();
+    sim.export("west", ordinary("web/site"));
+    // No watch is shown anything meanwhile.
+    let work = |sim: &mut Sim, fate_of_slices: Fate| {
+        while sim.turn(Duration::ZERO) || !sim.requests.in_flight.is_empty() {
+            while !sim.requests.in_flight.is_empty() {
+                let is_slice = |write: &Write| write.object.kind() == Kind::Slice;
+                sim.carry(0, |write| if is_slice(write) { fate_of_slices } else { Fate::Answered });
+            }
+        }
+    };
+    work(&mut sim, Fate::AnswerLost);
+    sim.set_gateways(&[NEW]);
+    while sim.deliver_pod() {}
+    work(&mut sim, Fate::Dropped);
+    assert!(!new_pod_is_told(&sim));
+    sim.settle();
+    assert!(new_pod_is_told(&sim));
+}
+
+#[test]
+fn a_rollout_waits_for_an_original_name_that_is_being_put_back() {
+    let mut sim = with_original_names();
+    sim.export("west", ordinary("web/site"));
+    sim.settle();
+    sim.store.delete(&service_ref("web/site"));
+    sim.set_gateways(&[NEW]);
+    let is_service = |write: &Write| write.object.kind() == Kind::Service;
+    sim.run_with(|write| if is_service(write) { Fate::Dropped } else { Fate::Answered });
+    assert!(!new_pod_is_told(&sim));
+    sim.settle_within(Duration::from_secs(4));
+    assert!(new_pod_is_told(&sim));
 }
