@@ -132,6 +132,8 @@ impl<'a> SharedName<'a> {
             Some(service) if mirrors.is_empty() => {
                 (is_headless(service), MirrorPort::all_of(service))
             }
+            // Only a mirror can say what kind and ports the Service needs.
+            None if mirrors.is_empty() => return self.keep_slices(),
             _ => (self.offers.iter().any(Offer::is_headless), self.all_ports()),
         };
         let mut metadata = marks::of_name(self.name, self.name, None);

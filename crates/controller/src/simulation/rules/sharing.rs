@@ -204,3 +204,15 @@ fn an_original_name_counts_against_its_namespaces_limit() {
     assert_eq!(sim.names(), ["web/site-west"]);
     assert_eq!(sim.findings(), ["west/web/site LimitReached"]);
 }
+
+#[test]
+fn an_original_name_that_is_deleted_with_its_mirror_comes_back_as_it_was() {
+    let mut sim = with_original_names();
+    sim.export("west", headless("db/set", &["set-0"]));
+    sim.settle();
+    let before = sim.addresses();
+    ["db/set", "db/set-west"].into_iter().for_each(|name| sim.store.delete(&service_ref(name)));
+    sim.settle();
+    assert_eq!(sim.addresses(), before);
+    assert_eq!(sim.reach("db/set", "set-0", 80), ["west/db/set/set-0:80"]);
+}
