@@ -18,8 +18,9 @@ pub enum Seen {
     Answered,
 }
 
+/// Tells news of an object from what is older than the state that its caller holds.
 #[derive(Debug, Default)]
-pub(crate) struct Freshness {
+pub struct Freshness {
     /// How far each kind's watch has come.
     watched: HashMap<Kind, u64>,
     listing: HashMap<Kind, u64>,
@@ -64,10 +65,12 @@ impl Freshness {
             || self.passes(object, version)
     }
 
+    /// An answer has shown that the object with this UID is gone.
     pub fn note_deleted(&mut self, object: &ObjectRef, uid: Option<String>) {
         self.deleted.insert(object.clone(), uid);
     }
 
+    /// The list is whole, and the kind's watch goes on from it.
     pub fn list_ended(&mut self, kind: Kind) {
         self.watched.insert(kind, self.listing.remove(&kind).unwrap_or(0));
         self.ahead.retain(|object, _| object.kind != kind);

@@ -38,7 +38,7 @@ pub mod unit;
 pub mod world;
 
 pub use dialect::{Dialect, Rendered};
-pub use freshness::Seen;
+pub use freshness::{Freshness, Seen};
 pub use link::{Health, LinkState};
 pub use mirror::{Mirror, MirrorPort, Role};
 pub use object::{Kind, Object, ObjectRef};

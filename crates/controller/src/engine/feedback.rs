@@ -13,9 +13,10 @@ use crate::clock::Now;
 impl Engine {
     pub fn observe(&mut self, kind: Kind, change: Change<Object>, now: Now) {
         self.now = now;
+        let mut units = self.federated(|federation| federation.observe(kind, &change));
         match change {
             Change::Put(object) => {
-                let mut units = self.world.observe(object, Seen::Watched);
+                units.extend(self.world.observe(object, Seen::Watched));
                 self.drop_busy(&mut units);
                 // A stored shard frees many units at once, which then keep their place in the queue.
                 if kind == Kind::Shard {
@@ -25,17 +26,17 @@ impl Engine {
                 }
             }
             Change::Deleted(object) => {
-                let mut units = self.world.observe_deletion(&object);
+                units.extend(self.world.observe_deletion(&object));
                 self.drop_busy(&mut units);
                 self.put_back(units, Priority::Next);
             }
             Change::Listed(object) => {
-                let units = self.world.observe(object, Seen::Listed);
+                units.extend(self.world.observe(object, Seen::Listed));
                 self.add_to_survey(units);
             }
             Change::ListEnd(present) => {
                 self.unlisted.retain(|other| *other != kind);
-                let units = self.world.end_list(kind, &present);
+                units.extend(self.world.end_list(kind, &present));
                 self.add_to_survey(sorted(units));
             }
             Change::Failed(_) => {}
@@ -74,6 +75,9 @@ impl Engine {
         };
         let mut touched = Vec::new();
         for applied in results {
+            if let Some(federation) = &mut self.federation {
+                touched.extend(federation.absorb(&applied));
+            }
             touched.extend(absorb(&mut self.world, &mut progress.setbacks, applied, now.instant));
         }
         if let Some(unit) = &unit {

@@ -3,6 +3,7 @@
 //! Its driver tells it of links, catalogs, watches and answers, each with the time. Then it calls
 //! [`Engine::work`], sends the passes that come out, and waits for news or for [`Engine::wake_at`].
 
+mod federation;
 mod feedback;
 mod passes;
 mod progress;
@@ -20,6 +21,7 @@ use farside_plan::native::claims;
 use farside_plan::{Dialect, Kind, Unit, World};
 use tokio::time::Instant;
 
+pub use self::federation::Federation;
 use self::passes::Passes;
 pub use self::passes::{Applied, CONCURRENCY, Outcome, Pass, PassId, verb_name};
 use self::progress::Progress;
@@ -30,6 +32,8 @@ use crate::metrics::Metrics;
 
 pub struct Engine {
     world: World,
+    /// With Linkerd, it plans the shared names.
+    federation: Option<Federation>,
     /// As of the latest call.
     now: Now,
     /// The kinds whose first list has not ended.
@@ -63,6 +67,7 @@ impl Engine {
     pub fn new(dialect: Arc<dyn Dialect>, kinds: &[Kind], metrics: Metrics, now: Now) -> Self {
         Self {
             world: World::new(dialect),
+            federation: None,
             now,
             unlisted: kinds.to_vec(),
             passes: Passes::default(),

@@ -155,7 +155,10 @@ impl Engine {
     /// Plans a unit, notes how it stands, and returns the writes that are due.
     fn plan(&mut self, unit: &Unit) -> Vec<Write> {
         let Now { instant: now, wall } = self.now;
-        let mut plan = self.world.prepare(unit, wall);
+        let mut plan = match (unit, &mut self.federation) {
+            (Unit::Name(name), Some(federation)) => federation.plan(&self.world, name, wall),
+            _ => self.world.prepare(unit, wall),
+        };
         let routes = &self.world.routes;
         let awaits_routes =
             plan.routes.iter().any(|route| routes.has(route) && routes.port(route).is_none());
@@ -204,6 +207,9 @@ impl Engine {
         progress.busy = true;
         for write in &writes {
             progress.setbacks.sending(write);
+            if let Some(federation) = &mut self.federation {
+                federation.sending(write);
+            }
             if let (Verb::Create, Kind::Service) = (write.verb, write.object.kind()) {
                 self.world.objects.reserve(&write.object.reference().key, &unit);
             }

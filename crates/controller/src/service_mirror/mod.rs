@@ -3,9 +3,9 @@
 //! One process serves one Link. Whenever that Link's spec changes, its session starts over from
 //! what is stored; without a valid Link there is no session, and nothing is written.
 
-mod federation;
 mod gateway;
 mod links;
+mod local;
 mod probe_endpoints;
 mod session;
 mod status;
@@ -24,6 +24,8 @@ use kube::config::{KubeConfigOptions, Kubeconfig};
 use parking_lot::Mutex;
 use prometheus_client::registry::Registry;
 
+#[cfg(test)]
+pub(crate) use self::local::NoMirrors;
 use crate::lease::{Election, Leadership, Timing};
 use crate::metrics::Metrics;
 
@@ -82,7 +84,7 @@ async fn serve(flags: Flags) -> anyhow::Result<()> {
         let _leading = process.metrics.while_leading();
         match &process.flags.link {
             Some(link) => process.follow_link(link, leadership).await,
-            None => federation::of_local_cluster(&process, leadership).await,
+            None => local::federate(&process, leadership).await,
         }
     };
     process.election.run(stop, lead).await;

@@ -18,13 +18,12 @@ use kube::Api;
 use tokio::sync::watch;
 use tokio::time::{MissedTickBehavior, interval};
 
-use super::federation::Federation;
 use super::links::Links;
 use super::status::Reporter;
 use super::{Process, gateway, probe_endpoints};
 use crate::clock::Now;
 use crate::driver::Driver;
-use crate::engine::Engine;
+use crate::engine::{Engine, Federation};
 use crate::lease::Leadership;
 
 /// Linkerd's mirrors have neither slices nor a route table.
@@ -70,7 +69,15 @@ async fn mirror(
     let (ours, metrics) = (format!("{}={cluster}", keys::CLUSTER_NAME), &process.metrics);
     let mut driver =
         Driver::start(&process.client, &KINDS, &ours, leadership.clone(), metrics.clone());
-    let mut engine = Engine::new(dialect.clone(), &KINDS, metrics.clone(), Now::read());
+    let member = Member {
+        cluster: Some(cluster.to_string()),
+        exclusions: target.exclusions.clone(),
+        linked_at: links.borrow().linked_at(),
+    };
+    let mut engine =
+        Engine::new(dialect.clone(), &KINDS, metrics.clone(), Now::read()).with_federation(
+            Federation::new(member, target.federated.clone(), flags.create_namespaces),
+        );
     let spec = ClusterLinkSpec {
         headless: Some(flags.headless),
         create_namespaces: flags.create_namespaces,
@@ -83,22 +90,15 @@ async fn mirror(
     if target.gateway.is_none() {
         engine.open();
     }
-    let member = Member {
-        cluster: Some(cluster.to_string()),
-        exclusions: target.exclusions.clone(),
-        linked_at: links.borrow().linked_at(),
-    };
-    let mut federation = Federation::new(process, member, target.federated.clone(), &leadership);
     let mut reporter = Reporter::new(process, target, leadership);
     let mut rounds = interval(REPORT_INTERVAL);
     rounds.set_missed_tick_behavior(MissedTickBehavior::Delay);
     loop {
         tokio::select! {
             () = driver.step(&mut engine) => {}
-            () = federation.step() => {}
             Some(event) = catalog.next() => {
                 process.note_catalog(&event);
-                federation.note_catalog(&event);
+                engine.note_members(&event, Now::read());
                 engine.note_catalog(cluster, event, Now::read());
             }
             Ok(()) = gateway.changed() => {
@@ -111,12 +111,12 @@ async fn mirror(
                 engine.open();
             }
             Ok(()) = links.changed() => {
-                federation.note_links(&links.borrow_and_update().linked_at());
+                engine.note_link_ages(links.borrow_and_update().linked_at());
                 reporter.look_again();
             }
             _ = rounds.tick() => {
                 if let Some(link) = &links.borrow().own {
-                    reporter.report(link, &engine, &dialect, &federation);
+                    reporter.report(link, &engine, &dialect);
                 }
             }
         }

@@ -18,7 +18,6 @@ use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep, timeout};
 
 use super::Process;
-use super::federation::Federation;
 use crate::engine::Engine;
 use crate::lease::Leadership;
 use crate::metrics::Metrics;
@@ -33,8 +32,8 @@ pub struct Reporter<'a> {
     process: &'a Process,
     target: &'a Target,
     leadership: Leadership,
-    /// The revisions of the engine and the federation that the status was last found right for.
-    reported: Option<(u64, u64)>,
+    /// The engine's revision that the status was last found right for.
+    reported: Option<u64>,
     reported_at: Instant,
     writing: JoinSet<()>,
     announcing: JoinSet<()>,
@@ -51,17 +50,11 @@ impl<'a> Reporter<'a> {
         self.reported = None;
     }
 
-    pub fn report(
-        &mut self,
-        link: &Link,
-        engine: &Engine,
-        dialect: &Linkerd,
-        federation: &Federation,
-    ) {
+    pub fn report(&mut self, link: &Link, engine: &Engine, dialect: &Linkerd) {
         while self.writing.try_join_next().or_else(|| self.announcing.try_join_next()).is_some() {}
         let cluster = &self.target.cluster;
-        let revisions = Some((engine.revision(), federation.revision()));
-        let is_due = self.reported != revisions && self.writing.is_empty();
+        let revision = Some(engine.revision());
+        let is_due = self.reported != revision && self.writing.is_empty();
         if !is_due || !engine.has_surveyed() || !self.leadership.holds() {
             return;
         }
@@ -71,11 +64,10 @@ impl<'a> Reporter<'a> {
         let Some(peer) = engine.world().link(cluster).filter(|peer| peer.catalog.is_some()) else {
             return;
         };
-        let Some(federated) = federation.outcomes() else { return };
-        let working = summary.working || federation.is_working();
-        if working && self.reported_at.elapsed() < PAUSE_WHILE_WORKING {
+        if summary.working && self.reported_at.elapsed() < PAUSE_WHILE_WORKING {
             return;
         }
+        let Some(federated) = engine.federated_outcomes() else { return };
         let outcome = |report: ServiceReport| {
             let export = peer.export(&report.source)?;
             let problem = report.problems.first().map(reworded);
@@ -83,10 +75,10 @@ impl<'a> Reporter<'a> {
             Some((report.source, problem.map(Err).or(report.mirror.map(Ok))?))
         };
         let mirrors: Outcomes = engine.reports(cluster).into_iter().filter_map(outcome).collect();
-        let status = link.status.updated(&mirrors, federated, Timestamp::now());
+        let status = link.status.updated(&mirrors, &federated, Timestamp::now());
         self.reported_at = Instant::now();
         if status == link.status {
-            self.reported = revisions;
+            self.reported = revision;
             return;
         }
         self.announce(&link.status, &status);

@@ -123,7 +123,7 @@ impl Sim {
             let services = peer.exports.values().cloned().collect();
             CatalogEvent::Snapshot { peer: Default::default(), services }
         } else {
-            CatalogEvent::Lost(Problem::new("Connecting", "the path is cut", "mend it"))
+            lost()
         };
         self.announce(name, event);
     }
@@ -158,6 +158,10 @@ impl Sim {
 
 pub fn later(now: Now, time: Duration) -> Now {
     Now { instant: now.instant + time, wall: now.wall + time }
+}
+
+pub fn lost() -> CatalogEvent {
+    CatalogEvent::Lost(Problem::new("Connecting", "the path is cut", "mend it"))
 }
 
 pub fn metrics() -> Metrics {

@@ -1,6 +1,7 @@
 //! The mirroring rules, one at a time.
 
 mod draining;
+mod federation;
 mod holding;
 mod pacing;
 mod rollouts;
