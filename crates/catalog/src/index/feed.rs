@@ -24,7 +24,7 @@ pub(crate) struct Feed {
 
 #[derive(Debug, Default)]
 pub(crate) struct Batch {
-    /// `entries` is all there is, and what it lacks was not seen to go.
+    /// `entries` is all there is, and of what it lacks only `removed` was seen to go.
     pub snapshot: bool,
     pub removed: Vec<ObjectKey>,
     /// As JSON.
@@ -105,6 +105,9 @@ impl Feed {
             changed.extend(state.records.keys().chain(self.sent.keys()));
         }
         let mut batch = Batch { snapshot, ..Batch::default() };
+        if snapshot {
+            batch.removed = state.departures.known_to(&self.peer);
+        }
         for id in changed {
             self.compare(&state, id, &mut batch);
         }

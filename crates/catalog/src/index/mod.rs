@@ -1,6 +1,7 @@
 //! The index of a cluster's exports, shared by its watches, its followers and its connections.
 
 mod balancer;
+mod departures;
 mod feed;
 mod state;
 #[cfg(test)]

@@ -16,6 +16,7 @@ use kube::core::ObjectMeta;
 
 use super::LabelFilter;
 use super::balancer::Balancer;
+use super::departures::Departures;
 use super::feed::{Inbox, News};
 use crate::export::{Declaration, Slice};
 use crate::stream::MAX_ENTRY_BYTES;
@@ -35,6 +36,7 @@ pub(super) struct State {
     with_resource_versions: bool,
     grants: HashMap<String, Grant>,
     pub records: HashMap<Id, Record>,
+    pub departures: Departures,
     /// By Service, each with its own id.
     slices: HashMap<Id, Vec<(Id, Slice)>>,
     service_of_slice: HashMap<Id, Id>,
@@ -108,6 +110,10 @@ impl State {
         let is_new = |id: &Id| !self.records.contains_key(id) && !self.is_named(*id);
         let relist = grant.iter().flat_map(|grant| &grant.services).any(is_new);
         self.services_listed &= !relist;
+        // A cluster that is rebuilt in place gets its grants back last.
+        if grant.is_none() {
+            self.departures.forget_peer(peer);
+        }
         match grant {
             Some(grant) => self.grants.insert(peer.to_owned(), grant),
             None => self.grants.remove(peer),
@@ -190,14 +196,20 @@ impl State {
         if !self.with_resource_versions {
             entry.resource_version = String::new();
         }
+        self.departures.note_return(id);
         self.rebuild(id, Arc::new(declaration), Box::new(entry));
     }
 
     fn remove_record(&mut self, id: Id) {
-        if self.records.remove(&id).is_some() {
-            self.withdrawals += 1;
-            self.tell(News::Of(id));
+        let peers = self.grants.keys().filter(|peer| self.visible(peer, id).is_some());
+        let peers: Vec<_> = peers.cloned().collect();
+        let Some(record) = self.records.remove(&id) else { return };
+        // A follower's own index of its peer ends with it, so it has no successor to tell.
+        if !peers.is_empty() && !self.with_resource_versions {
+            self.departures.note(id, record.export.key().clone(), peers);
         }
+        self.withdrawals += 1;
+        self.tell(News::Of(id));
     }
 
     fn set_slice(&mut self, id: Id, placed: Option<(Id, Slice)>) {

@@ -89,7 +89,30 @@ fn a_deletion_is_a_removal_and_a_gap_in_a_list_is_only_a_new_snapshot() {
     assert_eq!(feed.poll().unwrap().unwrap().removed, [ObjectKey::new("db", "deleted")]);
     catalog.apply_service(Change::ListEnd(HashSet::new()));
     let batch = feed.poll().unwrap().unwrap();
-    assert!(batch.snapshot && batch.removed.is_empty() && batch.entries.is_empty());
+    assert!(batch.snapshot && batch.entries.is_empty());
+    assert_eq!(batch.removed, [ObjectKey::new("db", "deleted")]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_new_follower_hears_of_recent_deletions_that_its_grant_covered() {
+    let catalog = cluster();
+    catalog.set_grant("north", Some(&grant(&["other"], &[])));
+    let delete = |name: &str| {
+        catalog.apply_service(Change::Put(service(name, json!({}))));
+        catalog.apply_service(Change::Deleted(service(name, json!({}))));
+    };
+    let removed = |peer| Feed::new(Arc::clone(&catalog), peer).poll().unwrap().unwrap().removed;
+    ["gone", "back"].into_iter().for_each(delete);
+    catalog.apply_service(Change::Put(service("back", json!({}))));
+    assert_eq!(removed("east"), [ObjectKey::new("db", "gone")]);
+    assert_eq!(removed("north"), []);
+    tokio::time::advance(departures::MEMORY).await;
+    assert_eq!(removed("east"), []);
+
+    delete("rebuilt");
+    catalog.set_grant("east", None);
+    catalog.set_grant("east", Some(&grant(&["*"], &[])));
+    assert_eq!(removed("east"), []);
 }
 
 #[test]

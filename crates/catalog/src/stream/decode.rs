@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, HashMap};
 
 use farside_model::catalog::{MAX_CATALOG_BYTES, MAX_SERVICES, PeerInfo};
+use farside_model::names::is_dns_label;
 use farside_model::{CatalogEvent, ExportedService, ObjectKey, Problem, Reason};
 
 use super::{Hello, MAX_LINE_BYTES, Message, VERSION, too_large};
@@ -72,9 +73,10 @@ impl Decoder {
             if !matches!(self.phase, Phase::Live) {
                 return Err(malformed("a removal before a whole snapshot"));
             }
-            let size = self.sizes.remove(&key);
-            self.held_bytes -= size.unwrap_or(0);
-            return Ok(size.map(|_| CatalogEvent::Remove(key)));
+            // It need not be in the snapshot: it may have gone before this stream began.
+            self.held_bytes -= self.sizes.remove(&key).unwrap_or(0);
+            let is_valid = is_dns_label(&key.namespace) && is_dns_label(&key.name);
+            return Ok(is_valid.then_some(CatalogEvent::Remove(key)));
         }
         Ok(None)
     }

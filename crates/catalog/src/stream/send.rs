@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use farside_model::catalog::PeerInfo;
-use farside_model::{Problem, Reason};
+use farside_model::{ObjectKey, Problem, Reason};
 use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt, BufWriter};
 
 use super::{Hello, Message, Snapshot, VERSION};
@@ -65,20 +65,40 @@ async fn send_feed(
 }
 
 async fn write_batch(out: &mut (impl AsyncWrite + Unpin), batch: Batch) -> io::Result<()> {
+    // A snapshot has to be whole before a removal. Otherwise removals go first, so that the
+    // follower never counts more than the limits allow.
     if batch.snapshot {
         let snapshot = Some(Snapshot { services: batch.entries.len() });
         write(out, Message { snapshot, ..Message::default() }).await?;
+        write_entries(out, batch.entries).await?;
+        write_removals(out, batch.removed).await?;
+    } else {
+        write_removals(out, batch.removed).await?;
+        write_entries(out, batch.entries).await?;
     }
-    // Removals go first, so that the follower never counts more than the limits allow.
-    for key in batch.removed {
-        write(out, Message { remove: Some(key), ..Message::default() }).await?;
-    }
-    for entry in batch.entries {
+    out.flush().await
+}
+
+async fn write_entries(
+    out: &mut (impl AsyncWrite + Unpin),
+    entries: Vec<Arc<str>>,
+) -> io::Result<()> {
+    for entry in entries {
         for part in ["{\"put\":", &entry, "}\n"] {
             out.write_all(part.as_bytes()).await?;
         }
     }
-    out.flush().await
+    Ok(())
+}
+
+async fn write_removals(
+    out: &mut (impl AsyncWrite + Unpin),
+    keys: Vec<ObjectKey>,
+) -> io::Result<()> {
+    for key in keys {
+        write(out, Message { remove: Some(key), ..Message::default() }).await?;
+    }
+    Ok(())
 }
 
 async fn write(out: &mut (impl AsyncWrite + Unpin), message: Message) -> io::Result<()> {

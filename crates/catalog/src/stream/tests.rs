@@ -16,6 +16,7 @@ const STORED: &str = r#"{"hello":{"version":1,"peer":{"clusterDomain":"west.loca
 {"put":{"namespace":"db","name":"a","ports":[{"port":80}]}}
 {"put":{"namespace":"db","name":"c","ports":[{"port":0}]}}
 {"put":{"namespace":"../etc","name":"x"}}
+{"remove":{"namespace":"../etc","name":"x"}}
 {"remove":{"namespace":"db","name":"a"}}
 "#;
 
@@ -104,6 +105,11 @@ async fn what_is_sent_is_what_is_read() {
     assert_eq!(follower.next().await, Ok(CatalogEvent::Upsert(snapshot(&catalog).remove(0))));
     catalog.apply_service(Change::Deleted(service("web", json!({}))));
     assert_eq!(follower.next().await, Ok(CatalogEvent::Remove(ObjectKey::new("db", "web"))));
+    catalog.apply_service(Change::Put(service("other", json!({}))));
+    assert!(matches!(follower.next().await, Ok(CatalogEvent::Upsert(_))));
+    let mut successor = Follower::of(&catalog);
+    assert!(matches!(successor.next().await, Ok(CatalogEvent::Snapshot { .. })));
+    assert_eq!(successor.next().await, Ok(CatalogEvent::Remove(ObjectKey::new("db", "web"))));
     catalog.set_grant("east", None);
     assert_eq!(follower.next().await.unwrap_err().reason, "NoGrant");
 }

@@ -7,7 +7,7 @@ use farside_catalog::Scope;
 use farside_plan::dialect::Field;
 use farside_plan::linkerd::federation::Member;
 use farside_plan::linkerd::selects;
-use farside_plan::{Dialect, Identity, Kind, Link, Mirror, Rendered, World};
+use farside_plan::{Dialect, Identity, Kind, LinkState, Mirror, Rendered, World};
 use futures::StreamExt;
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::{Namespace, Service};
@@ -63,7 +63,7 @@ impl Dialect for NoMirrors {
         Rendered::default()
     }
 
-    fn namespace(&self, _link: &Link, _name: &str) -> Namespace {
+    fn namespace(&self, _link: &LinkState, _name: &str) -> Namespace {
         Namespace::default()
     }
 }

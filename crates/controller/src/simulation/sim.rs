@@ -151,7 +151,7 @@ impl Sim {
         self.now = later(self.now, Duration::from_secs(seconds));
     }
 
-    fn announce(&mut self, link: &str, event: CatalogEvent) {
+    pub fn announce(&mut self, link: &str, event: CatalogEvent) {
         self.term.engine.note_catalog(&link.parse().unwrap(), event, self.now);
     }
 }

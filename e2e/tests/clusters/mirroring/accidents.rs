@@ -77,6 +77,17 @@ fn a_restart_writes_nothing_and_a_readiness_change_twice() -> Result<()> {
 }
 
 #[test]
+fn a_service_that_is_deleted_between_two_leaders_loses_its_mirror_at_once() -> Result<()> {
+    exclusive(|lab| {
+        let ns = lab.namespace("between")?;
+        ns.west.apply(list(vec![plain("gone"), plain("kept")]))?;
+        wait_for_mirrors(&ns.east, &["gone-west", "kept-west"])?;
+        restart_controllers(|| ns.west.kubectl(&["delete", "service/gone"]).run().map(drop))?;
+        wait_for_mirrors(&ns.east, &["kept-west"])
+    })
+}
+
+#[test]
 fn a_rebuilt_peer_an_orphaned_link_and_a_lost_table_keep_every_address() -> Result<()> {
     exclusive(|lab| {
         let ns = lab.namespace("accident")?;
@@ -161,7 +172,12 @@ fn come_back_empty(lab: &Lab, ns: &Namespace) -> Result<()> {
     eventually_eq("the link is down", "Unreachable", || {
         text(condition(&EAST.get("clusterlink/west")?, "Connected"), "/reason")
     })?;
+    // As in a rebuild, the grant comes back last. With it, west would tell east what was deleted.
+    let mut grant = WEST.get("clustergrant/east")?;
+    grant["metadata"] = json!({"name": "east", "annotations": grant["metadata"]["annotations"]});
+    WEST.kubectl(&["delete", "clustergrant/east"]).run()?;
     ns.west.kubectl(&["delete", "services,pods", "--all"]).run()?;
+    WEST.apply(grant)?;
     lab.heal(EAST, WEST)?;
     wait_for_findings("west", &ns.name, &["early OriginMissing", "set OriginMissing"])?;
     ns.west.apply(plain("early"))?;

@@ -1,8 +1,9 @@
 //! Addresses hold still, and silence is not deletion.
 
+use farside_model::CatalogEvent;
 use farside_plan::Kind;
 
-use crate::simulation::fixtures::{headless, ordinary, service_ref};
+use crate::simulation::fixtures::{headless, key, ordinary, service_ref};
 use crate::simulation::sim::Sim;
 
 fn three_pods() -> Sim {
@@ -126,4 +127,14 @@ fn a_copy_of_a_mirror_is_a_strangers() {
     copy.metadata.name = Some("copy".into());
     sim.store.put(copy);
     assert_eq!(sim.settle(), []);
+}
+
+#[test]
+fn a_removal_after_a_new_leaders_snapshot_acts_at_once() {
+    let mut sim = three_pods();
+    sim.peer("west").exports.remove(&key("db/set"));
+    sim.restart();
+    sim.announce("west", CatalogEvent::Remove(key("db/set")));
+    sim.settle();
+    assert_eq!(sim.names(), ["web/site-west"]);
 }
