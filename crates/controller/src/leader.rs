@@ -5,7 +5,7 @@ use std::convert::Infallible;
 use std::time::Duration;
 
 use farside_model::report::{LinkReport, ServedRoutes};
-use farside_model::{CatalogEvent, ClusterLink, ClusterName, Problem, keys};
+use farside_model::{CatalogEvent, ClusterLink, ClusterName, Problem, Reason, keys};
 use farside_runtime::watch::{self, Change, Config};
 use futures::StreamExt;
 use k8s_openapi::api::core::v1::Pod;
@@ -207,13 +207,8 @@ impl Leader<'_> {
     }
 
     fn reports(&self) -> Vec<LinkReport> {
-        let connecting = || {
-            Problem::new(
-                "Connecting",
-                "the first attempt to connect has not ended",
-                "ask again in a few seconds",
-            )
-        };
+        let connecting =
+            || Problem::of(Reason::Connecting, "the first attempt to connect has not ended");
         let reports = self.links.all.iter().map(|(name, followed)| {
             let problem = followed.connection.clone().unwrap_or_else(|| Err(connecting())).err();
             LinkReport {

@@ -8,7 +8,7 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 use farside_linkerd::status::Outcomes;
 use farside_model::link::DEFAULT_RETENTION;
 use farside_model::selector::Selector;
-use farside_model::{CatalogEvent, ExportedService, ObjectKey, Problem};
+use farside_model::{CatalogEvent, ExportedService, ObjectKey, Problem, Reason};
 use farside_plan::linkerd::federation::{self, Member, federated_key, members, source_key};
 use farside_plan::linkerd::{self, missing_namespace, selects};
 use farside_plan::{Freshness, Kind, Object, ObjectRef, Plan, Seen, Unit, Verb, World, Write};
@@ -127,7 +127,7 @@ impl Federation {
             Ok(None) => Ok(name.clone()),
             Err(problem) => {
                 // A member that can no longer be one leaves.
-                plan.writes.extend(leave().filter(|_| problem.reason == "InvalidService"));
+                plan.writes.extend(leave().filter(|_| problem.is(Reason::InvalidService)));
                 Err(problem)
             }
         };

@@ -16,7 +16,7 @@ use std::collections::{BTreeSet, HashMap, VecDeque};
 use std::sync::Arc;
 
 use farside_model::report::ServedRoutes;
-use farside_model::{CatalogEvent, ClusterLinkSpec, ClusterName, Problem};
+use farside_model::{CatalogEvent, ClusterLinkSpec, ClusterName, Problem, Reason};
 use farside_plan::native::claims;
 use farside_plan::{Dialect, Kind, Unit, World};
 use tokio::time::Instant;
@@ -122,13 +122,8 @@ impl Engine {
 
     /// Why the route table cannot be written.
     pub fn table_problem(&self) -> Option<Problem> {
-        let unreadable = self.world.routes.fault().map(|fault| {
-            Problem::new(
-                "RouteTableUnreadable",
-                fault.to_string(),
-                "install the newer version again",
-            )
-        });
+        let fault = self.world.routes.fault();
+        let unreadable = fault.map(|f| Problem::of(Reason::RouteTableUnreadable, f.to_string()));
         unreadable.or_else(|| self.table.setbacks.problem().cloned())
     }
 

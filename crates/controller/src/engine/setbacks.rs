@@ -4,7 +4,7 @@ use std::collections::{HashMap, HashSet};
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::time::Duration;
 
-use farside_model::Problem;
+use farside_model::{Problem, Reason};
 use farside_plan::{ObjectRef, Verb, Write};
 use farside_runtime::backoff::Backoff;
 use tokio::time::Instant;
@@ -101,8 +101,7 @@ impl Setbacks {
             return;
         }
         let message = format!("{object} does not stay as farside writes it");
-        let remedy = "exempt objects labelled app.kubernetes.io/managed-by=farside from the webhook or controller that changes it";
-        history.fail(Some(Problem::new("Overwritten", message, remedy)), now);
+        history.fail(Some(Problem::of(Reason::Overwritten, message)), now);
     }
 
     pub fn refused(&mut self, object: &ObjectRef, verb: Verb, cause: &str, now: Instant) {
@@ -141,21 +140,18 @@ impl History {
 
 fn refusal(object: &ObjectRef, verb: Verb, cause: &str) -> Problem {
     let has = |words: &str| cause.contains(words);
-    let (reason, remedy) = if has("exceeded quota") {
-        ("QuotaExceeded", "raise that ResourceQuota, or import less")
+    let reason = if has("exceeded quota") {
+        Reason::QuotaExceeded
     } else if has("webhook") || has("AdmissionPolicy") {
-        (
-            "AdmissionDenied",
-            "let objects labelled app.kubernetes.io/managed-by=farside pass it, or satisfy it with the link's mirrorLabels",
-        )
+        Reason::AdmissionDenied
     } else if has("failed to allocate") {
-        ("NoClusterIP", "widen the cluster's Service range, or import less")
+        Reason::NoClusterIP
     } else if has("cannot") && has("resource") && has("forbidden") {
-        ("Forbidden", "restore the controller's RBAC by installing again")
+        Reason::Forbidden
     } else {
-        ("WriteRefused", "remove that cause; the write is retried")
+        Reason::WriteRefused
     };
-    Problem::new(reason, format!("cannot {} {object}: {cause}", verb_name(verb)), remedy)
+    Problem::of(reason, format!("cannot {} {object}: {cause}", verb_name(verb)))
 }
 
 fn fingerprint(write: &Write) -> u64 {

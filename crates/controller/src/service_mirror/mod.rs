@@ -18,7 +18,7 @@ use anyhow::Context;
 use farside_linkerd::flags::Flags;
 use farside_linkerd::{Target, keys};
 use farside_model::report::{LINKS_PATH, LinkReport};
-use farside_model::{CatalogEvent, Problem};
+use farside_model::{CatalogEvent, Problem, Reason};
 use farside_runtime::admin::{self, Page};
 use kube::config::{KubeConfigOptions, Kubeconfig};
 use parking_lot::Mutex;
@@ -138,11 +138,8 @@ impl Process {
             let spec = links.borrow().own.as_ref().map(|link| link.spec.clone());
             let absent = || {
                 let message = format!("there is no Link {}/{name}", self.flags.namespace);
-                Problem::new(
-                    "NoLink",
-                    message,
-                    "apply the output of `linkerd multicluster link-gen`",
-                )
+                Problem::of(Reason::NoLink, message)
+                    .with_remedy("apply the output of `linkerd multicluster link-gen`")
             };
             let (target, seen) = (spec.as_ref().ok_or_else(absent), links.clone());
             let serve = async {

@@ -6,7 +6,7 @@ use std::time::Duration;
 use farside_linkerd::status::{LinkStatus, Outcomes};
 use farside_linkerd::{Link, Target};
 use farside_model::report::ServiceReport;
-use farside_model::{ObjectKey, Problem, keys};
+use farside_model::{ObjectKey, Problem, Reason, keys};
 use farside_plan::linkerd::{Linkerd, reworded};
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::{Event, EventSource, Secret, Service};
@@ -94,7 +94,7 @@ impl<'a> Reporter<'a> {
         let mut skipped = Vec::new();
         for (service, problem) in new {
             tracing::warn!(%service, reason = problem.reason, "not mirrored: {problem}");
-            if problem.reason != "Error" && skipped.len() < EVENTS_PER_WRITE {
+            if !problem.is(Reason::Error) && skipped.len() < EVENTS_PER_WRITE {
                 skipped.push((service.clone(), problem));
             }
         }
