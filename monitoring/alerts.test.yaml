@@ -21,7 +21,7 @@ tests:
       - {series: 'farside_gateway_peer_buffered_bytes{peer="west",kind="sockets"}', values: 1+0x30}
       - {series: farside_gateway_buffer_budget_bytes, values: 9+0x30}
       - {series: 'farside_gateway_sessions{peer="west",state="live"}', values: 2+0x30}
-      - {series: 'farside_gateway_sessions{peer="west",state="waiting"}', values: 0+0x29 1}
+      - {series: 'farside_gateway_sessions{peer="west",state="waiting"}', values: 0+0x20 1 0+0x8}
     promql_expr_test:
       - {expr: ALERTS, eval_time: 30m, exp_samples: []}
   # Every rule can fire.

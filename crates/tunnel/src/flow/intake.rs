@@ -111,7 +111,7 @@ mod tests {
             assert_eq!(intake.note(LARGEST, now), None);
         }
         log.set(Tier::Growth, 38 << 20);
-        assert_eq!(intake.note(LARGEST, now), Some(LARGEST / 2));
+        assert_eq!(intake.note(LARGEST, now), Some(USUAL), "the budget is spent");
     }
 
     #[test]

@@ -40,9 +40,9 @@ async fn established_connections_outlast_a_partition_that_refuses_new_ones() {
     assert!(!unanswered.has_ended());
     skip(10 * SECOND).await;
     assert!(unanswered.has_ended() && dial(&rig.client, "web", b"").await.1.has_ended());
-    assert_eq!(rig.refusal("web").await.reason, Reason::Silent);
 
     skip(230 * SECOND).await;
+    assert_eq!(rig.refusal("web").await.reason, Reason::Unreachable);
     path.heal();
     expect(&mut pod, b"during").await;
     assert_alive(&mut app, &mut pod).await;

@@ -37,6 +37,8 @@ impl Pair {
         rig.go_through(&[path.address]);
         let (mut app, mut pod) = rig.connect().await;
         assert_alive(&mut app, &mut pod).await;
+        // The bulk lane is dialled later, and its first tunnel does not count as a resumption.
+        until(|| rig.client.status().is_ok_and(|connected| connected.tunnels == 2)).await;
         *path.backends.lock() = vec![new.address];
         Self { rig, old, new, path, app, pod }
     }

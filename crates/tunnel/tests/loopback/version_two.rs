@@ -102,6 +102,22 @@ async fn a_withdrawn_grant_ends_a_waiting_session_for_good() {
     assert!(is_turned_away(&rig, &rig.east.leaf, &hello(1, 2, AFTER_ACCEPT)).await);
 }
 
+/// Until the server can keep no more, and asks for an ACK.
+async fn take_all_and_acknowledge_none(peer: &mut Peer) {
+    let mut credit = (1u32 << 29).to_be_bytes().to_vec();
+    loop {
+        peer.0.write_all(&counted(CREDIT, 1, &credit)).await.unwrap();
+        credit = loop {
+            match peer.next().await.unwrap() {
+                (SYNC, ..) => return,
+                // On a busy machine a stream may seem to trickle, and then gives its credit up.
+                (RETURN, _, returned) => break returned,
+                _ => {}
+            }
+        };
+    }
+}
+
 #[tokio::test]
 async fn abandoned_sessions_cost_their_peer_its_own_share_and_no_more() {
     const BUDGET: usize = 4 << 20;
@@ -112,14 +128,9 @@ async fn abandoned_sessions_cost_their_peer_its_own_share_and_no_more() {
     let (mut pods, data) = (Vec::new(), noise(1, 1 << 20));
     for session in 0..8 {
         let (mut peer, mut pod) = with_a_stream(&rig, session).await;
-        // Takes all that it is sent, and acknowledges none of it.
-        peer.0
-            .write_all(&counted(CREDIT, 1, &(1u32 << 30).saturating_sub(1 << 16).to_be_bytes()))
-            .await
-            .unwrap();
         tokio::select! {
             _ = async { while pod.write_all(&data).await.is_ok() {} } => panic!("it was reset"),
-            _ = async { while peer.next().await.unwrap().0 != SYNC {} } => pods.push(pod),
+            () = take_all_and_acknowledge_none(&mut peer) => pods.push(pod),
         }
     }
     assert!(is_turned_away(&rig, &rig.east.leaf, &hello(8, 0, 0)).await);
