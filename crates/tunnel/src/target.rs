@@ -1,5 +1,7 @@
 //! What a stream is opened to.
 
+use std::net::IpAddr;
+
 use prost::Message;
 
 use crate::{Reason, Refusal};
@@ -40,6 +42,14 @@ pub struct Caller {
     pub pod: String,
 }
 
+/// The payload of an OPEN frame.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct Opening {
+    pub target: Target,
+    /// Where the connection came from, on the importer's word.
+    pub client: Option<IpAddr>,
+}
+
 #[derive(Message)]
 struct Encoded {
     #[prost(uint32, tag = "1")]
@@ -54,36 +64,53 @@ struct Encoded {
     port: u64,
     #[prost(message, optional, tag = "6")]
     caller: Option<Caller>,
+    #[prost(bytes = "vec", tag = "7")]
+    client: Vec<u8>,
 }
 
 impl Target {
     /// The payload of an OPEN frame. Refuses what [`Self::decode`] would.
     pub fn encode(&self) -> Result<Vec<u8>, Refusal> {
-        let (kind, destination) = match self {
-            Self::Connect(destination) => (CONNECT, destination),
-            Self::Probe(destination) => (PROBE, destination),
-            Self::Catalog => {
-                return Ok(Encoded { kind: CATALOG, ..Encoded::default() }.encode_to_vec());
-            }
-        };
-        let Destination { namespace, service, hostname, port, caller } =
-            destination.clone().checked()?;
-        let port = port.into();
-        Ok(Encoded { kind, namespace, service, hostname, port, caller }.encode_to_vec())
+        Opening { target: self.clone(), client: None }.encode()
     }
 
     /// Every name in the result is short and safe to log.
     pub fn decode(bytes: &[u8]) -> Result<Self, Refusal> {
-        let Encoded { kind, namespace, service, hostname, port, caller } =
+        Opening::decode(bytes).map(|opening| opening.target)
+    }
+}
+
+impl Opening {
+    pub fn encode(self) -> Result<Vec<u8>, Refusal> {
+        let (kind, destination) = match self.target {
+            Target::Connect(destination) => (CONNECT, destination.checked()?),
+            Target::Probe(destination) => (PROBE, destination.checked()?),
+            Target::Catalog => (CATALOG, Destination::default()),
+        };
+        let Destination { namespace, service, hostname, port, caller } = destination;
+        let client = match self.client {
+            Some(IpAddr::V4(address)) => address.octets().to_vec(),
+            Some(IpAddr::V6(address)) => address.octets().to_vec(),
+            None => Vec::new(),
+        };
+        let port = port.into();
+        Ok(Encoded { kind, namespace, service, hostname, port, caller, client }.encode_to_vec())
+    }
+
+    pub fn decode(bytes: &[u8]) -> Result<Self, Refusal> {
+        let Encoded { kind, namespace, service, hostname, port, caller, client } =
             Encoded::decode(bytes).map_err(|_| bad("cannot be read"))?;
         let port = u16::try_from(port).unwrap_or(0);
         let destination = Destination { namespace, service, hostname, port, caller };
-        match kind {
-            CONNECT => destination.checked().map(Self::Connect),
-            PROBE => destination.checked().map(Self::Probe),
-            CATALOG => Ok(Self::Catalog),
-            _ => Err(bad("is of a kind that this gateway does not know; upgrade it")),
-        }
+        let target = match kind {
+            CONNECT => Target::Connect(destination.checked()?),
+            PROBE => Target::Probe(destination.checked()?),
+            CATALOG => Target::Catalog,
+            _ => return Err(bad("is of a kind that this gateway does not know; upgrade it")),
+        };
+        let v4 = <[u8; 4]>::try_from(&*client).map(IpAddr::from);
+        let client = v4.or_else(|_| <[u8; 16]>::try_from(&*client).map(IpAddr::from)).ok();
+        Ok(Self { target, client })
     }
 }
 
@@ -142,6 +169,20 @@ mod tests {
     fn unknown_fields_are_ignored() {
         let newer = [STORED, b"\x7a\x03new"].concat();
         assert_eq!(Target::decode(&newer), Ok(Target::Connect(destination())));
+    }
+
+    #[test]
+    fn the_client_is_an_address_of_either_family_or_none() {
+        let from = |client: &str| Opening {
+            target: Target::Connect(destination()),
+            client: client.parse().ok(),
+        };
+        let stored = [STORED, b"\x3a\x04\x0a\x00\x00\x07"].concat();
+        assert_eq!(from("10.0.0.7").encode().unwrap(), stored);
+        for client in ["10.0.0.7", "fd00::7", ""] {
+            assert_eq!(Opening::decode(&from(client).encode().unwrap()), Ok(from(client)));
+        }
+        assert_eq!(Opening::decode(&[STORED, b"\x3a\x01\x0a"].concat()), Ok(from("")));
     }
 
     #[test]

@@ -4,9 +4,9 @@ use std::net::SocketAddr;
 
 use farside_model::{Problem, Reason, keys};
 
-use super::Export;
 use super::annotations::{AllowFrom, Rule};
 use super::backends::Backend;
+use super::{Export, affinity};
 
 /// How many pods one connection tries before it gives up.
 const MAX_PODS_TRIED: usize = 8;
@@ -63,7 +63,7 @@ impl Export {
     }
 
     /// The addresses to try, in order. A hostname leads to one pod, ready or not. Without one, the
-    /// ready pods come in a ring, and `turn` picks the first.
+    /// ready pods come in a ring, and `turn` picks the first; see also [`Self::turn_of`].
     pub fn addresses(
         &self,
         hostname: Option<&str>,
@@ -125,8 +125,16 @@ impl Export {
             pods.filter(|(pod, _)| pod.ready || !any_ready && pod.serving && pod.terminating);
         let count = usable.clone().count();
         let first = turn.checked_rem(count).ok_or(Denial::NoReadyEndpoint)?;
-        let tried = usable.cycle().skip(first).take(count.min(MAX_PODS_TRIED));
+        let tried: Vec<_> = if self.service.has_affinity {
+            let mut ranked: Vec<_> = usable.collect();
+            ranked.sort_by_cached_key(|(pod, _)| affinity::rank(pod, turn));
+            ranked
+        } else {
+            usable.cycle().skip(first).take(count.min(MAX_PODS_TRIED)).collect()
+        };
         Ok(tried
+            .into_iter()
+            .take(MAX_PODS_TRIED)
             .flat_map(|(pod, port)| pod.addresses.iter().map(move |ip| SocketAddr::new(*ip, port)))
             .collect())
     }

@@ -1,6 +1,7 @@
 //! One exported Service: its catalog entry, and the addresses behind it that peers never see.
 
 mod access;
+mod affinity;
 mod annotations;
 mod backends;
 mod service;

@@ -22,6 +22,7 @@ pub(crate) struct Declaration {
     pub(super) kind: ServiceKind,
     pub(super) access: Access,
     pub(super) pod_names: bool,
+    pub(super) has_affinity: bool,
     pub(super) prefers_ipv6: bool,
 }
 
@@ -80,6 +81,7 @@ impl Declaration {
             labelled: has_export_label(&labels),
             kind,
             pod_names: annotations::pod_names(&annotations, &mut warnings),
+            has_affinity: spec.session_affinity.as_deref() == Some("ClientIP"),
             prefers_ipv6: spec.ip_families.iter().flatten().next().is_some_and(|f| f == "IPv6"),
             access,
         };

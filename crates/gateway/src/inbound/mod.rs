@@ -4,7 +4,7 @@ mod guard;
 mod permit;
 
 use std::collections::HashMap;
-use std::net::SocketAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -51,8 +51,19 @@ impl Handler for Inbound {
         peer: Arc<str>,
         target: Target,
     ) -> BoxFuture<'static, Result<Accepted, Refusal>> {
+        self.open_for(peer, target, None)
+    }
+
+    fn open_for(
+        self: Arc<Self>,
+        peer: Arc<str>,
+        target: Target,
+        client: Option<IpAddr>,
+    ) -> BoxFuture<'static, Result<Accepted, Refusal>> {
         match target {
-            Target::Connect(to) => async move { self.connect(peer, to, false).await }.boxed(),
+            Target::Connect(to) => {
+                async move { self.connect(peer, to, client, false).await }.boxed()
+            }
             Target::Probe(to) => self.probe(peer, to).boxed(),
             Target::Catalog => ready(self.stream_catalog(peer)).boxed(),
         }
@@ -91,7 +102,7 @@ impl Inbound {
     }
 
     async fn probe(self: Arc<Self>, peer: Arc<str>, to: Destination) -> Result<Accepted, Refusal> {
-        let answer = self.connect(Arc::clone(&peer), to.clone(), true).await;
+        let answer = self.connect(Arc::clone(&peer), to.clone(), None, true).await;
         let outcome = answer.as_ref().map_or_else(|refusal| refusal.reason.as_str(), |_| "Reached");
         if let Some(unlogged) = self.meters.of(Direction::Inbound, &peer, None).probed(outcome) {
             let Destination { namespace, service, hostname, port, caller } = &to;
@@ -108,6 +119,7 @@ impl Inbound {
         &self,
         peer: Arc<str>,
         to: Destination,
+        client: Option<IpAddr>,
         is_probe: bool,
     ) -> Result<Accepted, Refusal> {
         let export = self.catalog.export(&peer, &to.namespace, &to.service);
@@ -123,7 +135,9 @@ impl Inbound {
         };
         let denied = |denial| refuse(refusal(denial, &peer, &to));
         let export = export.map_err(denied)?;
-        let addresses = decide(&export, &peer, &to, fastrand::usize(..)).map_err(denied)?;
+        let turn = client.and_then(|client| export.turn_of(client));
+        let turn = turn.unwrap_or_else(|| fastrand::usize(..));
+        let addresses = decide(&export, &peer, &to, turn).map_err(denied)?;
         let overloaded = || Refusal::new(Reason::Overloaded, "the gateway is short of descriptors");
         let mut ticket = meter.admit().ok_or_else(|| refuse(overloaded()))?;
         let (socket, endpoint) = self.dial(&addresses, &to).await.map_err(refuse)?;

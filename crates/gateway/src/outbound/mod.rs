@@ -130,7 +130,7 @@ impl Way {
         let (from, to) = (call.from, &self.destination);
         let (call, permit) = (Box::new(call), Box::new(Admission { from, barred, doubt }));
         match &link.dialer {
-            Dialer::Farside(client) => client.forward_while(socket, to, call, permit),
+            Dialer::Farside(client) => client.forward_while(socket, Some(from), to, call, permit),
             Dialer::Linkerd(client) => client.forward_while(socket, to, call, permit),
             Dialer::Unusable(problem) => self.refuse(socket, Reason::UnusableLink, from, problem),
         }

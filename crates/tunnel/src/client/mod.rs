@@ -7,7 +7,7 @@ mod keeper;
 mod pool;
 mod redial;
 
-use std::net::SocketAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -21,6 +21,7 @@ use crate::certs::{Credentials, TrustRoots};
 use crate::connection::Connection;
 use crate::driver::Endpoint;
 use crate::session::Open;
+use crate::target::Opening;
 use crate::{Budget, Destination, Ending, Local, Observer, Permit, Refusal, Replica, Target};
 
 #[derive(Clone, PartialEq)]
@@ -70,19 +71,20 @@ impl Client {
 
     /// Takes over an accepted socket. A refusal resets it.
     pub fn forward(&self, socket: TcpStream, to: &Destination, observer: Box<dyn Observer>) {
-        self.forward_while(socket, to, observer, Box::new(()));
+        self.forward_while(socket, None, to, observer, Box::new(()));
     }
 
-    /// Likewise, and resets it once `permit` is withdrawn.
+    /// Likewise, names the client's address to the peer, and resets the socket once `permit` is withdrawn.
     pub fn forward_while(
         &self,
         socket: TcpStream,
+        client: Option<IpAddr>,
         to: &Destination,
         observer: Box<dyn Observer>,
         permit: Box<dyn Permit>,
     ) {
         let connection = Connection::new(Local::Tcp(socket), observer, permit);
-        match Target::Connect(to.clone()).encode() {
+        match (Opening { target: Target::Connect(to.clone()), client }).encode() {
             Ok(target) => {
                 self.pool.dispatch(Open::new(Endpoint::new(connection), target, &self.pool.account))
             }

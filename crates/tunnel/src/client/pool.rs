@@ -14,6 +14,7 @@ use super::{ClientConfig, Connected, redial};
 use crate::driver::{Found, Handle, Offer, Opener, Search};
 use crate::flow::Account;
 use crate::session::{Health, SILENCE};
+use crate::target::Opening;
 use crate::{Reason, Refusal, Replica, Target};
 
 /// Enough to get past every replica of a gateway that is being rolled.
@@ -110,14 +111,19 @@ impl Pool {
 
     /// Offers a connection again once its caller is known.
     fn retry_with_caller(self: Arc<Self>, mut open: Offer, why: Refusal) {
-        let Ok(Target::Connect(mut to)) = Target::decode(&open.request.encoded) else {
+        let opening = Opening::decode(&open.request.encoded);
+        let Ok(Opening { target: Target::Connect(mut to), client }) = opening else {
             return open.fail(why);
         };
         let search = to.caller.is_none().then(|| open.end.connection.find_caller());
         let Some(search) = search.flatten() else { return open.fail(why) };
         tokio::spawn(async move {
             to.caller = search.await;
-            match to.caller.is_some().then(|| Target::Connect(to).encode()) {
+            match to
+                .caller
+                .is_some()
+                .then(|| Opening { target: Target::Connect(to), client }.encode())
+            {
                 Some(Ok(target)) => {
                     open.request.encoded = target;
                     self.dispatch(open);

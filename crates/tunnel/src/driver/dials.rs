@@ -9,11 +9,12 @@ use futures::future::BoxFuture;
 use super::{Endpoint, Handle};
 use crate::connection::Connection;
 use crate::session::Session;
+use crate::target::Opening;
 use crate::{Accepted, Local, Permit, Reason, Refusal, Target};
 
 /// Decides on the streams that a peer opens.
 pub trait Acceptor: Send {
-    fn accept(&self, target: Target) -> Result<Admitted, Refusal>;
+    fn accept(&self, opening: Opening) -> Result<Admitted, Refusal>;
 
     /// Something of the peer's was refused before a local end was dialled.
     fn report(&self, why: &Refusal);
@@ -46,12 +47,12 @@ impl Dials {
     pub fn start(
         &mut self,
         stream: u32,
-        target: Result<Target, Refusal>,
+        opening: Result<Opening, Refusal>,
         session: &mut Session<Endpoint>,
     ) {
-        let is_probe = matches!(target, Ok(Target::Probe(_)));
+        let is_probe = matches!(opening, Ok(Opening { target: Target::Probe(_), .. }));
         let no_grant = || Refusal::new(Reason::NoGrant, "this session takes no streams from you");
-        match self.acceptor.as_ref().ok_or_else(no_grant).and_then(|a| a.accept(target?)) {
+        match self.acceptor.as_ref().ok_or_else(no_grant).and_then(|a| a.accept(opening?)) {
             Ok(admitted) => {
                 let waker = self.handle.stream_waker(stream);
                 self.running.insert(stream, Dial { admitted, waker, is_probe });

@@ -260,8 +260,8 @@ impl Driver {
         self.publish();
         while let Some(event) = self.session.next_event() {
             match (event, &self.opener) {
-                (Event::Dial(stream, target), _) => {
-                    self.dials.start(stream, target, &mut self.session)
+                (Event::Dial(stream, opening), _) => {
+                    self.dials.start(stream, opening, &mut self.session)
                 }
                 (Event::Hangup(stream), _) => self.dials.cancel(stream),
                 (Event::HandBack(open, why), Some(opener)) => opener.clone().take_back(open, why),

@@ -6,7 +6,7 @@ mod peers;
 mod relay;
 
 use std::collections::BTreeMap;
-use std::net::SocketAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -22,6 +22,7 @@ use tokio_util::task::TaskTracker;
 use crate::certs::{Credentials, TrustRoots};
 use crate::driver::{Acceptor, Admitted};
 use crate::session::{TICK, draining};
+use crate::target::Opening;
 use crate::{Budget, Local, Observer, Permit, Reason, Refusal, Replica, Target};
 
 /// After a failed accept, which mostly means that descriptors have run out.
@@ -35,6 +36,17 @@ pub trait Handler: Send + Sync + 'static {
         peer: Arc<str>,
         target: Target,
     ) -> BoxFuture<'static, Result<Accepted, Refusal>>;
+
+    /// [`Self::open`] for a handler that cares for the client's address, which an older peer does
+    /// not send.
+    fn open_for(
+        self: Arc<Self>,
+        peer: Arc<str>,
+        target: Target,
+        _client: Option<IpAddr>,
+    ) -> BoxFuture<'static, Result<Accepted, Refusal>> {
+        self.open(peer, target)
+    }
 
     /// What keeps a stream allowed once it is open. It is asked for before [`Self::open`] decides,
     /// so that it misses no change.
@@ -184,7 +196,7 @@ impl Server {
 }
 
 impl Acceptor for Gate {
-    fn accept(&self, target: Target) -> Result<Admitted, Refusal> {
+    fn accept(&self, Opening { target, client }: Opening) -> Result<Admitted, Refusal> {
         let (handler, limit) = (&self.server.handler, self.server.limits.streams_per_peer);
         // A peer that is at its limit can still follow the catalog.
         let spare = if target == Target::Catalog { 16 } else { 0 };
@@ -194,7 +206,8 @@ impl Acceptor for Gate {
             Refusal::new(Reason::Overloaded, message)
         })?;
         let permit = handler.permit(&self.peer, &target);
-        Ok(Admitted { dial: handler.clone().open(self.peer.clone(), target), permit, ticket })
+        let dial = handler.clone().open_for(self.peer.clone(), target, client);
+        Ok(Admitted { dial, permit, ticket })
     }
 
     fn report(&self, why: &Refusal) {

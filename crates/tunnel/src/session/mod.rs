@@ -48,8 +48,9 @@ pub(crate) use upkeep::TICK;
 
 use crate::flow::{Account, Gauge, Tally};
 use crate::refusal::printable;
+use crate::target::Opening;
 use crate::wire::{Greeting, Kind, MAX_PAYLOAD, SiblingList, Version};
-use crate::{Ending, Reason, Refusal, Target};
+use crate::{Ending, Reason, Refusal};
 
 /// The length of a session's name.
 pub(crate) const SESSION_ID: usize = 16;
@@ -78,7 +79,7 @@ pub(crate) struct Terms {
 /// What the driver has to act on.
 pub(crate) enum Event<E> {
     /// The peer opens a stream. [`Session::answer`] takes the outcome.
-    Dial(u32, Result<Target, Refusal>),
+    Dial(u32, Result<Opening, Refusal>),
     /// It has given up on that.
     Hangup(u32),
     /// An open of ours that no pod has seen a byte of.

@@ -9,6 +9,7 @@ use super::send::SMALL_MESSAGE;
 use super::stream::{Inbound, Life, Outbound, Stream};
 use super::{End, Event, LaneId, Session, Side, draining, log};
 use crate::refusal::printable;
+use crate::target::Opening;
 use crate::wire::{Frame, Frames, Greeting, Kind, SiblingList, Version};
 use crate::{Ending, Reason, Refusal, Target};
 
@@ -127,11 +128,11 @@ impl<E: End> Session<E> {
             self.lanes[LaneId::Main].push(Kind::Refuse, id, &draining().encode());
             return Ok(());
         }
-        let target = Target::decode(frame.payload);
+        let opening = Opening::decode(frame.payload);
         let mut stream = Stream::new(Life::Dialing, &self.terms.account, self.now);
-        stream.is_catalog = target == Ok(Target::Catalog);
+        stream.is_catalog = opening.as_ref().is_ok_and(|o| o.target == Target::Catalog);
         self.streams.insert(id, stream);
-        self.events.push_back(Event::Dial(id, target));
+        self.events.push_back(Event::Dial(id, opening));
         Ok(())
     }
 

@@ -160,7 +160,7 @@ pub async fn dial_with(
     let mut app = TcpStream::connect(route.local_addr().unwrap()).await.unwrap();
     app.write_all(early).await.unwrap();
     let [observer, permit] = [(); 2].map(|()| Box::new(Recorder(record.clone())));
-    client.forward_while(route.accept().await.unwrap().0, &service(name), observer, permit);
+    client.forward_while(route.accept().await.unwrap().0, None, &service(name), observer, permit);
     (app, record)
 }
 

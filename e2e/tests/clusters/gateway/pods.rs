@@ -67,6 +67,35 @@ fn a_cluster_ip_mirror_tries_another_pod_and_a_pod_mirror_never_does() -> Result
 }
 
 #[test]
+fn session_affinity_keeps_a_client_on_one_pod_through_every_gateway() -> Result<()> {
+    shared(|lab| {
+        let ns = lab.namespace("affinity")?;
+        rig::servers(&ns.west, "srv", 3)?;
+        rig::export(&ns.west, "cart", json!({"selector": {"app": "srv"}}))?;
+        let client = Caller::start(&ns.east)?;
+        let cart = rig::address(&ns.east, "cart-west")?;
+        let pods = |at| (0..30).map(|_| Ok(client.greet(at)?.1)).collect::<Result<BTreeSet<_>>>();
+        let answered_by = |count: usize| {
+            eventually(&format!("{count} pods answer"), || {
+                let answered = pods(cart)?;
+                ensure!(answered.len() == count, "{answered:?} do");
+                Ok(answered)
+            })
+        };
+        answered_by(3)?;
+
+        ns.west.patch("service/cart", json!({"spec": {"sessionAffinity": "ClientIP"}}))?;
+        let chosen = answered_by(1)?;
+        let gateways = rig::route_ports(&ns.east, "cart-west")?;
+        assert!(gateways.len() > 1);
+        for gateway in gateways {
+            assert_eq!(pods(gateway)?, chosen, "through {gateway}");
+        }
+        Ok(())
+    })
+}
+
+#[test]
 fn withdrawing_a_port_or_an_export_ends_its_connections_and_no_others() -> Result<()> {
     shared(|lab| {
         let ns = lab.namespace("withdraw")?;

@@ -9,6 +9,7 @@ use tokio::time::Instant;
 
 use crate::session::fake::{self, Socket};
 use crate::session::{Event, LaneId, Open, PerLane, Session, Side, TICK, log};
+use crate::target::Opening;
 use crate::wire::{Frames, Greeting, RECORD, Version};
 use crate::{Budget, Destination, Ending, Reason, Refusal, Target};
 
@@ -203,7 +204,7 @@ impl World {
     fn take_events(&mut self, side: usize) {
         while let Some(event) = self.sessions[side].next_event() {
             match event {
-                Event::Dial(stream, Ok(Target::Connect(to))) => {
+                Event::Dial(stream, Ok(Opening { target: Target::Connect(to), .. })) => {
                     let call = &mut self.calls[usize::from(to.port) - 1];
                     call.dials += 1;
                     assert_eq!(call.dials, 1, "it was opened twice");
