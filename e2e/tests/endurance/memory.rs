@@ -43,6 +43,7 @@ fn paused_downloads_stay_within_half_the_memory_limit() -> Result<()> {
         eprintln!("{PAUSED} downloads stood still after {:.1?}", started.elapsed());
         each(&pods, is_within_bounds)?;
         each(&pods, reports_its_sockets)?;
+        each(pods.iter().filter(|pod| pod.cluster == WEST), would_alert)?;
         fresh_download(&path, "beside the paused ones")?;
         each(&pods, is_within_bounds)?;
 
@@ -86,6 +87,14 @@ fn reports_its_sockets(pod: &GatewayPod) -> Result<()> {
         ensure!(is_most, "of {real} bytes they show {in_all}, and {by_peer} by peer");
         Ok(())
     })
+}
+
+/// The condition of `FarsidePeerBuffersFull`.
+fn would_alert(pod: &GatewayPod) -> Result<()> {
+    let held = pod.metric("peer_buffered_bytes", &[("peer", EAST.name)])?;
+    let budget = pod.metric("buffer_budget_bytes", &[])?;
+    ensure!(held * 100 > budget * 45, "{} shows only {} of {}", pod.name, mib(held), mib(budget));
+    Ok(())
 }
 
 /// What is queued to be read or sent, and what the sockets have reserved besides.
