@@ -7,6 +7,7 @@ tests:
       - {series: 'farside_leader{pod="a"}', values: 1+0x30}
       - {series: 'farside_leader{pod="b"}', values: 0+0x30}
       - {series: 'farside_link_up{link="west"}', values: 1+0x30}
+      - {series: 'farside_link_reachable{link="west"}', values: 1+0x30}
       - {series: 'farside_mirrors{link="west",state="synced"}', values: 9+0x30}
       - {series: 'farside_mirrors{link="west",state="failed"}', values: 0+0x30}
       - {series: 'farside_sync_lag_seconds_bucket{le="1"}', values: 0+9x30}
@@ -28,6 +29,9 @@ tests:
   - interval: 1m
     input_series:
       - {series: 'farside_link_up{link="west"}', values: 0+0x30}
+      - {series: 'farside_link_reachable{link="west"}', values: 0+0x30}
+      - {series: 'farside_link_up{link="north"}', values: 1+0x30}
+      - {series: 'farside_link_reachable{link="north"}', values: 0+0x30}
       - {series: 'farside_mirrors{link="west",state="failed"}', values: 1+0x30}
       - {series: 'farside_sync_lag_seconds_bucket{le="10"}', values: 0+0x30}
       - {series: 'farside_sync_lag_seconds_bucket{le="30"}', values: 0+9x30}
@@ -46,4 +50,7 @@ tests:
     promql_expr_test:
       - expr: count(count by (alertname) (ALERTS{alertstate="firing"}))
         eval_time: 30m
-        exp_samples: [{labels: "{}", value: 13}]
+        exp_samples: [{labels: "{}", value: 14}]
+      - expr: count by (link) (ALERTS{alertname="FarsideLinkUnreachable"})
+        eval_time: 30m
+        exp_samples: [{labels: '{link="north"}', value: 1}]

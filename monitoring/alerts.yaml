@@ -17,6 +17,16 @@ groups:
         annotations:
           summary: The link to {{ $labels.link }} is down.
           description: "`farside gateways` names the cause."
+      - alert: FarsideLinkUnreachable
+        # A link that is down altogether has the alert above.
+        expr: >-
+          max by (cluster, link) (farside_link_reachable) == 0
+            unless max by (cluster, link) (farside_link_up) == 0
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: Connections to {{ $labels.link }} fail, as gateway pods are missing or cannot reach it.
+          description: "`farside gateways` names the cause."
       - alert: FarsideMirrorsFailing
         expr: max by (cluster, link) (farside_mirrors{state="failed"}) > 0
         for: 10m

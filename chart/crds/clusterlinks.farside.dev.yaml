@@ -37,6 +37,9 @@ spec:
     - jsonPath: .spec.gatewayAddresses[0]
       name: Gateway
       type: string
+    - jsonPath: .status.conditions[?(@.type=="Reachable")].status
+      name: Reachable
+      type: string
     - jsonPath: .metadata.creationTimestamp
       name: Age
       type: date
@@ -136,6 +139,13 @@ spec:
                 description: A mirror's name in place of <service>-<link>, by the remote namespace/name.
                 maxProperties: 1000
                 type: object
+              namespaceLabels:
+                additionalProperties:
+                  pattern: ^([A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?)?$
+                  type: string
+                description: Labels that a namespace gets when this link creates it. One that exists is not changed.
+                maxProperties: 100
+                type: object
               namespaceMap:
                 additionalProperties:
                   pattern: ^[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?$
@@ -208,7 +218,7 @@ spec:
             properties:
               conditions:
                 default: []
-                description: Connected and Synced.
+                description: Connected, Synced and Reachable.
                 items:
                   description: Condition contains details for one aspect of the current state of this API Resource.
                   properties:

@@ -13,6 +13,6 @@ mod follow;
 mod index;
 pub mod stream;
 
-pub use export::{Denial, Export};
+pub use export::{Denial, Export, forbidden_kind};
 pub use follow::{Scope, client_from_secret, follow_api, follow_gateway, problem_of};
-pub use index::{Catalog, LabelFilter};
+pub use index::{Catalog, LabelFilter, Review};

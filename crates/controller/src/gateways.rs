@@ -107,6 +107,15 @@ impl Gateways {
         running.filter_map(|pod| pod.addresses.first().copied()).collect()
     }
 
+    /// The pods that the slices send clients to, each with an address. None until that is decided.
+    pub fn carrying(&self) -> Option<Vec<(String, IpAddr)>> {
+        let listed = self.listed.as_ref()?;
+        let pods = self.pods.iter().filter(|(_, pod)| pod.serving).filter_map(|(name, pod)| {
+            Some((name.clone(), *pod.addresses.iter().find(|address| listed.contains(address))?))
+        });
+        Some(pods.collect())
+    }
+
     /// Pods that are told to end stay listed while their replacements are all still starting.
     fn wanted(&self) -> Vec<IpAddr> {
         let staying = || self.pods.values().filter(|pod| !pod.terminating);
@@ -210,7 +219,9 @@ mod tests {
     fn a_terminating_pod_is_replaced_by_a_serving_one_and_both_are_told() {
         let mut gateways =
             gateways(&[(true, true, Some(true)), (true, false, None), (false, false, None)]);
+        assert_eq!(gateways.carrying(), None);
         assert_eq!(gateways.commit(), [address(1)]);
+        assert_eq!(gateways.carrying(), Some(vec![("1".to_owned(), address(1))]));
         assert_eq!(
             gateways.take_news(Instant::now()),
             [("0".to_owned(), false), ("1".to_owned(), true)]

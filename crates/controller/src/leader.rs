@@ -4,8 +4,8 @@ use std::collections::HashMap;
 use std::convert::Infallible;
 use std::time::Duration;
 
-use farside_model::report::{LinkReport, ServedRoutes};
-use farside_model::{CatalogEvent, ClusterLink, ClusterName, Problem, Reason, keys};
+use farside_model::report::{LinkReport, ServedRoutes, ServiceFault};
+use farside_model::{CatalogEvent, ClusterLink, ClusterName, Problem, Reason, Severity, keys};
 use farside_runtime::watch::{self, Change, Config};
 use futures::StreamExt;
 use k8s_openapi::api::core::v1::Pod;
@@ -16,16 +16,19 @@ use tokio::task::JoinSet;
 use tokio::time::{Instant, MissedTickBehavior, interval, sleep_until};
 
 use crate::clock::Now;
-use crate::driver::{Driver, gateway_calls};
+use crate::driver::{Driver, gateway_calls, reports};
+use crate::events::{self, Announced, Notice};
 use crate::lease::Leadership;
 use crate::links::Links;
 use crate::metrics::Metrics;
-use crate::status::{self, Announced};
+use crate::paths::Answer;
+use crate::status;
 use crate::term::{KINDS, Term};
 
 pub type ReportRequest = oneshot::Sender<Vec<LinkReport>>;
 
 const REPORT_INTERVAL: Duration = Duration::from_millis(500);
+const NAMESPACE_EVENTS_PER_ROUND: usize = 20;
 
 struct Leader<'a> {
     client: &'a Client,
@@ -33,12 +36,22 @@ struct Leader<'a> {
     metrics: &'a Metrics,
     term: Term,
     links: Links,
-    announced: HashMap<ClusterName, Announced>,
+    /// Each link's Events.
+    announced: HashMap<ClusterName, LinkEvents>,
+    announced_faults: Announced,
     /// The engine's revision that the statuses were last found right for.
     reported: Option<u64>,
-    reporting: JoinSet<bool>,
+    reporting: JoinSet<()>,
     telling: JoinSet<()>,
     polls: JoinSet<Option<Vec<ServedRoutes>>>,
+    tunnel_polls: JoinSet<Vec<Answer>>,
+    fault_polls: JoinSet<Option<Vec<ServiceFault>>>,
+}
+
+#[derive(Default)]
+struct LinkEvents {
+    findings: Announced,
+    blockage: Announced,
 }
 
 pub async fn lead(
@@ -57,10 +70,13 @@ pub async fn lead(
         metrics,
         links: Links::new(client, cluster),
         announced: HashMap::new(),
+        announced_faults: Announced::default(),
         reported: None,
         reporting: JoinSet::new(),
         telling: JoinSet::new(),
         polls: JoinSet::new(),
+        tunnel_polls: JoinSet::new(),
+        fault_polls: JoinSet::new(),
     };
     let mut links = watch::changes(
         Api::<DeserializeGuard<ClusterLink>>::all(client.clone()),
@@ -78,6 +94,8 @@ pub async fn lead(
             Some(change) = pods.next() => leader.term.observe_pod(change, Instant::now()),
             () = sleep_until(relist_at.unwrap_or_else(Instant::now)), if relist_at.is_some() => leader.term.relist(),
             Some(Ok(Some(served))) = leader.polls.join_next() => leader.term.engine.note_served(&served, Now::read()),
+            Some(Ok(answers)) = leader.tunnel_polls.join_next() => leader.note_tunnels(&answers),
+            Some(Ok(Some(faults))) = leader.fault_polls.join_next() => leader.note_faults(faults),
             Some(reply) = requests.recv(), if leader.term.engine.has_surveyed() => drop(reply.send(leader.reports())),
             _ = rounds.tick() => {
                 leader.report();
@@ -122,6 +140,7 @@ impl Leader<'_> {
                     link.metadata.uid.as_deref().unwrap_or(""),
                     link.spec.clone(),
                 );
+                self.term.paths.add(&name);
                 self.links.put(&name, link);
             }
             Ok(_) => self.drop_link(&name),
@@ -136,6 +155,7 @@ impl Leader<'_> {
         self.links.all.remove(name);
         self.announced.remove(name);
         self.term.engine.remove_link(name);
+        self.term.paths.remove(name);
         self.metrics.forget_link(name.as_str());
     }
 
@@ -144,6 +164,27 @@ impl Leader<'_> {
             self.metrics.note_probe(link.as_str(), round_trip);
         }
         self.term.engine.note_catalog(link, event, Now::read());
+    }
+
+    fn note_tunnels(&mut self, answers: &[Answer]) {
+        if self.term.paths.note(answers, Instant::now()) {
+            self.reported = None;
+        }
+    }
+
+    fn note_faults(&mut self, faults: Vec<ServiceFault>) {
+        if self.leadership.holds() {
+            let current = events::of_exports(self.term.engine.world(), faults);
+            let new = self.announced_faults.take_new(current, false);
+            self.announce(new);
+        }
+    }
+
+    fn announce(&mut self, notices: Vec<Notice>) {
+        for notice in notices {
+            let (client, metrics) = (self.client.clone(), self.metrics.clone());
+            self.reporting.spawn(reports::announce(client, metrics, notice));
+        }
     }
 
     fn tell_gateways(&mut self) {
@@ -158,8 +199,20 @@ impl Leader<'_> {
     }
 
     fn poll_gateways(&mut self) {
-        if let Some(addresses) = self.term.take_poll(Instant::now()) {
+        let now = Instant::now();
+        if let Some(addresses) = self.term.take_poll(now) {
             self.polls.spawn(gateway_calls::poll(addresses, keys::ADMIN_PORT));
+        }
+        // One at a time, so that an old answer never follows a newer one.
+        if self.tunnel_polls.is_empty()
+            && let Some(pods) = self.term.take_tunnel_poll(now)
+        {
+            self.tunnel_polls.spawn(gateway_calls::tunnels(pods));
+        }
+        if self.fault_polls.is_empty()
+            && let Some(pods) = self.term.take_fault_poll(now)
+        {
+            self.fault_polls.spawn(gateway_calls::faults(pods));
         }
     }
 
@@ -173,35 +226,39 @@ impl Leader<'_> {
         {
             return;
         }
-        let table_problem = self.term.engine.table_problem();
+        let created = std::iter::from_fn(|| self.term.engine.take_created_namespace());
+        let created = created.map(|(name, link)| events::of_created_namespace(name, &link));
+        let mut notices: Vec<_> = created.take(NAMESPACE_EVENTS_PER_ROUND).collect();
+        let (world, table_problem) = (self.term.engine.world(), self.term.engine.table_problem());
         for (name, followed) in &self.links.all {
-            let summary = self.term.engine.summary(name);
-            let Some(status) = status::wanted(followed, &summary, table_problem.as_ref()) else {
+            let (summary, path) = (self.term.engine.summary(name), self.term.paths.verdict(name));
+            let Some(status) = status::wanted(followed, path, &summary, table_problem.as_ref())
+            else {
                 continue;
             };
             let (link, connected) = (&followed.link, followed.connection == Some(Ok(())));
+            let blockage = path.and_then(|verdict| verdict.as_ref().err());
+            let blockage = blockage.filter(|problem| problem.severity() == Severity::Failure);
             self.metrics.note_link(name.as_str(), connected, &summary);
+            let is_known = path == Some(&Ok(())) || blockage.is_some();
+            self.metrics.note_path(name.as_str(), is_known.then_some(blockage.is_none()));
+
+            let announced = self.announced.entry(name.clone()).or_default();
+            let current = blockage.map(|problem| events::of_blockage(world, name, problem));
+            notices.extend(announced.blockage.take_new(current.unwrap_or_default(), false));
             if connected {
-                for found in
-                    self.announced.entry(name.clone()).or_default().take_new(link, &summary)
-                {
-                    self.reporting.spawn(status::announce(
-                        self.client.clone(),
-                        self.metrics.clone(),
-                        link.clone(),
-                        found,
-                    ));
-                }
+                // A new leader that finds as many problems as are stored takes them to be the same.
+                let stored = link.status.as_ref().map_or(0, |status| status.problem_count);
+                let current = events::of_findings(world, &summary.findings);
+                notices
+                    .extend(announced.findings.take_new(current, stored == status.problem_count));
             }
             if link.status.as_ref() != Some(&status) {
-                self.reporting.spawn(status::write(
-                    self.client.clone(),
-                    self.metrics.clone(),
-                    link.clone(),
-                    status,
-                ));
+                let (client, metrics) = (self.client.clone(), self.metrics.clone());
+                self.reporting.spawn(reports::write_status(client, metrics, link.clone(), status));
             }
         }
+        self.announce(notices);
         // After any write, the next round looks again: it may have failed, or be one of many.
         self.reported = self.reporting.is_empty().then(|| self.term.engine.revision());
     }
@@ -215,6 +272,7 @@ impl Leader<'_> {
                 name: name.to_string(),
                 connected: problem.is_none(),
                 problem,
+                path_problem: self.term.paths.verdict(name).cloned().and_then(Result::err),
                 round_trip_ms: followed.round_trip.map(|time| time.as_secs_f64() * 1000.0),
                 peer: followed.peer.clone(),
                 services: self.term.engine.reports(name),

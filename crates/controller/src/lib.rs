@@ -5,12 +5,14 @@
 mod clock;
 mod driver;
 mod engine;
+mod events;
 mod gateways;
 pub mod identity;
 mod leader;
 mod lease;
 mod links;
 mod metrics;
+mod paths;
 mod reachability;
 pub mod service_mirror;
 #[cfg(test)]

@@ -14,6 +14,7 @@ const MIRROR_STATES: [&str; 3] = ["synced", "pending", "failed"];
 #[derive(Clone)]
 pub struct Metrics {
     link_up: Family<ByLink, Gauge>,
+    reachable: Family<ByLink, Gauge>,
     probes: Family<ByLink, Histogram>,
     mirrors: Family<[(&'static str, String); 2], Gauge>,
     writes: Family<[(&'static str, &'static str); 3], Counter>,
@@ -29,6 +30,7 @@ impl Metrics {
     pub fn register(registry: &mut Registry) -> Self {
         let metrics = Self {
             link_up: Family::default(),
+            reachable: Family::default(),
             probes: Family::new_with_constructor(|| {
                 Histogram::new(exponential_buckets(0.000_5, 2.0, 13))
             }),
@@ -38,11 +40,17 @@ impl Metrics {
             sync_lag: Histogram::new(exponential_buckets(0.005, 2.0, 16)),
             routes: Gauge::default(),
         };
-        let Self { link_up, probes, mirrors, writes, leader, sync_lag, routes } = metrics.clone();
+        let Self { link_up, reachable, probes, mirrors, writes, leader, sync_lag, routes } =
+            metrics.clone();
         registry.register(
             "farside_link_up",
             "Whether the link's catalog is being received",
             link_up,
+        );
+        registry.register(
+            "farside_link_reachable",
+            "Whether every gateway pod reaches the peer",
+            reachable,
         );
         registry.register("farside_link_probe_seconds", "Round trips to the peer", probes);
         registry.register("farside_mirrors", "Imported Services by state", mirrors);
@@ -79,7 +87,16 @@ impl Metrics {
         }
     }
 
+    /// What is not known has no series.
+    pub fn note_path(&self, link: &str, reachable: Option<bool>) {
+        match reachable {
+            Some(is) => _ = self.reachable.get_or_create(&by_link(link)).set(is.into()),
+            None => _ = self.reachable.remove(&by_link(link)),
+        }
+    }
+
     pub fn forget_link(&self, link: &str) {
+        self.note_path(link, None);
         self.link_up.remove(&by_link(link));
         self.probes.remove(&by_link(link));
         for state in MIRROR_STATES {
@@ -93,6 +110,7 @@ impl Drop for Leading<'_> {
         self.0.leader.set(0);
         self.0.routes.set(0);
         self.0.link_up.clear();
+        self.0.reachable.clear();
         self.0.probes.clear();
         self.0.mirrors.clear();
     }

@@ -16,29 +16,39 @@ use crate::engine::Engine;
 use crate::gateways::Gateways;
 use crate::lease::Leadership;
 use crate::metrics::Metrics;
+use crate::paths::Paths;
 
 /// What the engine has to watch.
 pub const KINDS: [Kind; 5] =
     [Kind::Namespace, Kind::Service, Kind::Endpoints, Kind::Slice, Kind::Shard];
 const POLL_INTERVAL: Duration = Duration::from_secs(30);
-const POLL_INTERVAL_WHILE_SHORT_OF_PORTS: Duration = Duration::from_secs(5);
+/// While ports are short, or a new pod has yet to say how many it can listen on.
+const SHORT_POLL_INTERVAL: Duration = Duration::from_secs(5);
+/// How long the owner of a Service may wait for the Event about a mistake.
+const FAULTS_INTERVAL: Duration = Duration::from_secs(5);
 
 pub struct Term {
     pub engine: Engine,
+    pub paths: Paths,
     leadership: Leadership,
     gateways: Gateways,
     links_listed: bool,
     polled_at: Option<Instant>,
+    polled: Vec<IpAddr>,
+    faults_polled_at: Option<Instant>,
 }
 
 impl Term {
     pub fn new(leadership: Leadership, metrics: Metrics, now: Now) -> Self {
         Self {
             engine: Engine::new(Arc::new(Native::default()), &KINDS, metrics, now),
+            paths: Paths::default(),
             leadership,
             gateways: Gateways::default(),
             links_listed: false,
             polled_at: None,
+            polled: Vec::new(),
+            faults_polled_at: None,
         }
     }
 
@@ -80,13 +90,31 @@ impl Term {
 
     /// The pods to ask what they serve, if that is due. The answers are for the engine.
     pub fn take_poll(&mut self, now: Instant) -> Option<Vec<IpAddr>> {
-        let short = self.engine.world().routes.wants_ports();
-        let pause = if short { POLL_INTERVAL_WHILE_SHORT_OF_PORTS } else { POLL_INTERVAL };
+        let running = self.gateways.running();
+        let short = self.engine.world().routes.wants_ports()
+            || running.iter().any(|pod| !self.polled.contains(pod));
+        let pause = if short { SHORT_POLL_INTERVAL } else { POLL_INTERVAL };
         if !self.engine.has_surveyed() || self.polled_at.is_some_and(|at| now < at + pause) {
             return None;
         }
         self.polled_at = Some(now);
-        Some(self.gateways.running())
+        self.polled.clone_from(&running);
+        Some(running)
+    }
+
+    /// The pods to ask about their tunnels, if that is due. The answers are for the paths.
+    pub fn take_tunnel_poll(&mut self, now: Instant) -> Option<Vec<(String, IpAddr)>> {
+        self.gateways.carrying().filter(|_| self.paths.take_poll(now))
+    }
+
+    /// The pods of which one is to be asked what is wrong with the exports, if that is due.
+    pub fn take_fault_poll(&mut self, now: Instant) -> Option<Vec<(String, IpAddr)>> {
+        let is_early = self.faults_polled_at.is_some_and(|at| now < at + FAULTS_INTERVAL);
+        if is_early || !self.engine.has_surveyed() {
+            return None;
+        }
+        self.faults_polled_at = Some(now);
+        self.gateways.carrying()
     }
 
     fn open_if_informed(&mut self) {

@@ -5,7 +5,7 @@ use std::net::IpAddr;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
-use farside_model::report::{ROUTES_PATH, TRACE_PATH};
+use farside_model::report::{FAULTS_PATH, ROUTES_PATH, TRACE_PATH, TUNNELS_PATH};
 use farside_runtime::admin::{self, Page, Request};
 
 use crate::watches::Progress;
@@ -24,6 +24,8 @@ pub(crate) async fn serve(
                 "/ready" => readiness(&progress),
                 "/metrics" => metrics::page(&gateway).await,
                 ROUTES_PATH => Page::json(&gateway.routes.served().await),
+                TUNNELS_PATH => Page::json(&gateway.outbound.links.report()),
+                FAULTS_PATH => Page::json(&gateway.catalog().faults()),
                 TRACE_PATH => trace(&gateway, &request).await,
                 _ => Page::not_found(),
             }

@@ -108,6 +108,9 @@ async fn each_reason_for_a_lost_link_is_told_apart_in_stable_words() -> Result<(
             "{reason}: {first:?}"
         );
         assert_eq!(first, second);
+        if let ("WrongPeerName", CatalogEvent::Lost(problem)) = (reason, first) {
+            assert!(problem.message.ends_with("south names another cluster, west"), "{problem}");
+        }
     }
     Ok(())
 }
@@ -133,6 +136,33 @@ async fn a_renewal_on_either_side_brings_a_fresh_snapshot_and_no_loss() -> Resul
     west.gateway.set_grant("east", None);
     assert!(matches!(next(&mut events).await?, CatalogEvent::Lost(p) if p.reason == "NoGrant"));
     Ok(())
+}
+
+#[tokio::test]
+async fn a_tunnel_to_a_former_address_serves_but_confirms_nothing() -> Result<()> {
+    let (east, west) = (Cluster::start("east")?, Cluster::start("west")?);
+    west.grant(&east);
+    let right = ClientConfig {
+        peer: "west".to_owned(),
+        addresses: west.link().gateway_addresses,
+        roots: west.issuer.roots().clone(),
+        credentials: east.leaf()?,
+    };
+    let client = Client::start(right.clone(), &Budget::new(16 << 20));
+    let until = async |wanted: Result<(), Reason>| {
+        let found = async {
+            while client.confirm().map_err(|why| why.reason) != wanted {
+                tokio::task::yield_now().await;
+            }
+        };
+        tokio::time::timeout(Duration::from_secs(60), found).await
+    };
+    until(Ok(())).await?;
+    client.update(ClientConfig { addresses: east.link().gateway_addresses, ..right.clone() });
+    until(Err(Reason::UnknownCa)).await?;
+    assert_eq!(client.status().map(|up| up.address.port()), Ok(west.port));
+    client.update(right);
+    Ok(until(Ok(())).await?)
 }
 
 /// An API server refuses such a slice, but one may have been written before it did.

@@ -82,6 +82,9 @@ pub struct ExportedService {
     pub publish_not_ready: bool,
     /// Whether any endpoint, named or not, is ready.
     pub ready: bool,
+    /// No endpoint of a ClusterIP Service is ready, and one still serves while it terminates.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub terminating: bool,
     /// A headless Service's named endpoints, sorted by hostname. Empty for other kinds.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub pods: Vec<Pod>,

@@ -15,6 +15,8 @@ use crate::{ObjectKey, Problem};
 pub const CONNECTED: &str = "Connected";
 /// The condition that says whether every imported Service is mirrored.
 pub const SYNCED: &str = "Synced";
+/// The condition that says whether the gateway pods, which carry the traffic, reach the peer.
+pub const REACHABLE: &str = "Reachable";
 /// How long a gone pod's address is kept, unless the link says.
 pub const DEFAULT_RETENTION: Duration = Duration::from_secs(600);
 /// How many mirrors a link may have, unless it says.
@@ -48,6 +50,7 @@ const ADDRESS_PATTERN: &str = r"^(\[[0-9A-Fa-f:.]+\]|[A-Za-z0-9]([-A-Za-z0-9.]{0
     printcolumn = r#"{"name":"Services","type":"integer","jsonPath":".status.mirroredServices"}"#,
     printcolumn = r#"{"name":"Problems","type":"integer","jsonPath":".status.problemCount"}"#,
     printcolumn = r#"{"name":"Gateway","type":"string","jsonPath":".spec.gatewayAddresses[0]"}"#,
+    printcolumn = r#"{"name":"Reachable","type":"string","jsonPath":".status.conditions[?(@.type==\"Reachable\")].status"}"#,
     printcolumn = r#"{"name":"Age","type":"date","jsonPath":".metadata.creationTimestamp"}"#
 )]
 #[serde(rename_all = "camelCase")]
@@ -92,6 +95,13 @@ pub struct ClusterLinkSpec {
     /// Creates a missing local namespace. farside never deletes one.
     #[serde(default, skip_serializing_if = "is_default")]
     pub create_namespaces: bool,
+    /// Labels that a namespace gets when this link creates it. One that exists is not changed.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    #[schemars(extend(
+        "maxProperties" = 100,
+        "additionalProperties" = {"type": "string", "pattern": "^([A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?)?$"},
+    ))]
+    pub namespace_labels: BTreeMap<String, String>,
     /// A mirror's name in place of <service>-<link>, by the remote namespace/name.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     #[schemars(extend(
@@ -164,7 +174,7 @@ pub enum Clients {
 #[serde(rename_all = "camelCase", default)]
 #[expect(missing_docs, reason = "a comment here would become part of the CRD")]
 pub struct ClusterLinkStatus {
-    /// Connected and Synced.
+    /// Connected, Synced and Reachable.
     pub conditions: Vec<Condition>,
     /// How many of the peer's Services have a mirror.
     pub mirrored_services: u32,

@@ -13,6 +13,10 @@ use crate::{ObjectKey, Problem};
 pub const LINKS_PATH: &str = "/local/v1/links";
 /// On a gateway: [`ServedRoutes`].
 pub const ROUTES_PATH: &str = "/v1/routes";
+/// On a gateway: a [`TunnelReport`] for each link.
+pub const TUNNELS_PATH: &str = "/v1/tunnels";
+/// On a gateway: a list of [`ServiceFault`], for the first Services that have any.
+pub const FAULTS_PATH: &str = "/v1/faults";
 /// On a gateway, with `?port=ROUTE_PORT[&caller=POD_IP]`: a list of [`Hop`].
 pub const TRACE_PATH: &str = "/local/v1/trace";
 
@@ -26,6 +30,8 @@ pub struct LinkReport {
     pub connected: bool,
     /// Why it is not connected.
     pub problem: Option<Problem>,
+    /// Why the gateway pods cannot carry its traffic or, as a warning, why that is not known.
+    pub path_problem: Option<Problem>,
     /// The last that was measured.
     pub round_trip_ms: Option<f64>,
     /// As of the last connection.
@@ -90,10 +96,32 @@ pub struct OriginalNameReport {
 
 /// The generation that a gateway serves of each shard, by the shard's first port.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(default)]
+#[serde(rename_all = "camelCase", default)]
 pub struct ServedRoutes {
     /// A shard that it does not have is absent.
     pub generations: BTreeMap<u16, u64>,
+    /// How many route ports its limit on open files lets it listen on. An older gateway does not say.
+    pub max_routes: Option<usize>,
+}
+
+/// Whether one gateway pod reaches one peer.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct TunnelReport {
+    /// The link's name.
+    pub link: String,
+    /// Why it has no tunnel to the link's addresses.
+    pub problem: Option<Problem>,
+}
+
+/// Something that the owner of a local Service should know about its export.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct ServiceFault {
+    /// In this cluster.
+    pub service: ObjectKey,
+    /// What is wrong.
+    pub problem: Problem,
 }
 
 /// One step of a trace. A trace ends at the first that has a problem.

@@ -42,11 +42,15 @@ pub fn find(
 
 fn examine(place: Place, key: &str, value: &str) -> Option<StrayKey> {
     let is_ours = key.get(..PREFIX.len()).is_some_and(|start| start.eq_ignore_ascii_case(PREFIX));
+    let [_, linkerds] = keys::EXPORT_LABELS;
     let (meant, message) = match Place::of(key) {
         Some(Place::Label) if place == Place::Label => return wrong_value(key, value),
         Some(home) if home == place => return None,
         Some(_) => (key, format!("{key} does not work as {}", place.with_article())),
         None if is_ours => (nearest(key), format!("{key} is not a key that farside knows")),
+        None if distance(key, linkerds) <= NEAR => {
+            (linkerds, format!("{key} is not a key that farside knows"))
+        }
         None => return None,
     };
     let home = Place::of(meant)?.with_article();
@@ -129,6 +133,7 @@ mod tests {
             ("farside.dev/exported", "true"),
             ("farside.dev/exported", "false"),
             ("mirror.linkerd.io/exported", "remote-discovery"),
+            ("mirror.linkerd.io/federated", "member"),
             ("example.com/allow-from", "x"),
             ("e2e.farside.dev/test", "x"),
             ("farside.deé", "x"),
@@ -160,6 +165,7 @@ mod tests {
     fn any_other_mistake_is_reported_and_closes_nothing() {
         for (place, key, advice) in [
             (Label, "farside.dev/export", "farside.dev/exported as a label"),
+            (Label, "mirror.linkerd.io/export", "mirror.linkerd.io/exported as a label"),
             (Annotation, "farside.dev/exported", "farside.dev/exported as a label"),
             (Annotation, "mirror.linkerd.io/exported", "mirror.linkerd.io/exported as a label"),
             (Annotation, "farside.dev/port", "farside.dev/ports as an annotation"),

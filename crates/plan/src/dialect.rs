@@ -7,7 +7,7 @@ use k8s_openapi::api::core::v1::{Endpoints, Namespace, Service};
 use k8s_openapi::api::discovery::v1::EndpointSlice;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 
-use crate::{Identity, LinkState, Mirror, Plan, World};
+use crate::{Identity, LinkState, Mirror, Object, Plan, Unit, World};
 
 /// The objects of one mirror.
 #[derive(Debug, Default)]
@@ -46,6 +46,11 @@ pub trait Dialect: Send + Sync {
         None
     }
 
+    /// The unit of the original, if this is a copy of one of our objects in another namespace.
+    fn identify_copy(&self, _object: &Object) -> Option<Unit> {
+        None
+    }
+
     /// Reads back [`Mirror::gone_since`].
     fn gone_since(&self, service: &Service) -> Option<Timestamp>;
 
@@ -61,6 +66,11 @@ pub trait Dialect: Send + Sync {
     /// Whether a headless export gets a root and pod mirrors.
     fn mirrors_pods(&self, link: &LinkState, _export: &ExportedService) -> bool {
         link.spec.mirrors_pods()
+    }
+
+    /// Whether a Service's mirror may take another name when a pod mirror has its own.
+    fn may_rename(&self) -> bool {
+        true
     }
 
     /// Whether a peer's Services may be mirrored into this local namespace.

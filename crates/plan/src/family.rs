@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, HashSet};
 
 use farside_model::catalog::{Pod, ServiceKind};
 use farside_model::link::DEFAULT_MAX_SERVICES;
-use farside_model::{ExportedService, ObjectKey, Problem};
+use farside_model::{ExportedService, ObjectKey, Problem, Reason};
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Service;
 
@@ -29,6 +29,9 @@ pub fn plan(world: &World, source: &Source, now: Timestamp) -> Plan {
         created: 0,
     };
     family.decide();
+    if let Some(copy) = world.objects.copies.first_of(&family.unit) {
+        family.plan.warn(source, problems::copied(copy));
+    }
     family.sweep()
 }
 
@@ -74,7 +77,12 @@ impl<'a> Family<'a> {
 
     fn mirror(&mut self, link: &'a LinkState, export: &'a ExportedService) -> Result<(), Problem> {
         let service_ports = ports::of_service(export);
-        export.warnings.iter().for_each(|warning| self.plan.warn(self.source, warning.clone()));
+        for warning in &export.warnings {
+            match warning.is(Reason::ForbiddenEndpoint) {
+                true => self.plan.fail(self.source, warning.clone()),
+                false => self.plan.warn(self.source, warning.clone()),
+            }
+        }
         match export.kind {
             ServiceKind::ExternalName => return Err(problems::external_name()),
             ServiceKind::Unknown => {
@@ -91,7 +99,7 @@ impl<'a> Family<'a> {
         if let Some(warning) = problems::other_protocols(export) {
             self.plan.warn(self.source, warning);
         }
-        let key = naming::root_key(&link.spec, self.source);
+        let key = self.name_root(link);
         if !self.has_namespace(link, &key.namespace)? {
             return Ok(());
         }
@@ -133,6 +141,9 @@ impl<'a> Family<'a> {
                 ports::declared(export),
             )
         } else {
+            if per_pod && export.unnamed > 1 {
+                self.plan.warn(self.source, problems::one_address());
+            }
             (Role::Service, service_ports)
         };
         for (hostname, (pod_key, service)) in pods {
@@ -166,7 +177,7 @@ impl<'a> Family<'a> {
                 members.extend(cluster_ip(service).map(|address| Member {
                     hostname: Some(pod.hostname.clone()),
                     address: address.to_owned(),
-                    ready: pod.ready,
+                    ready: pod.ready && !self.is_shut_out(key, pod, &ports),
                     ports: ports::of_record(export, pod),
                 }));
                 self.sync(self.live(key.clone(), export, Some(service), role, ports), None);
@@ -191,7 +202,40 @@ impl<'a> Family<'a> {
         members
     }
 
-    /// A pod mirror gives way to any Service that wants its name, because it can take another.
+    /// Whether a pod mirror leads nowhere for want of route ports. DNS must not offer it then.
+    fn is_shut_out(&self, key: &ObjectKey, pod: &Pod, ports: &[MirrorPort]) -> bool {
+        let mut routes = ports.iter().map(|p| self.source.route(Some(&pod.hostname), p.remote));
+        self.world.objects.slices_for(&self.unit, key).next().is_none()
+            && routes.any(|route| self.world.routes.is_starved(&route))
+    }
+
+    /// A pod mirror that exists cannot give up its name without letting go of its address. So a
+    /// Service that comes later takes another name, and keeps it.
+    fn name_root(&mut self, link: &LinkState) -> ObjectKey {
+        let usual = naming::root_key(&link.spec, self.source);
+        let objects = &self.world.objects;
+        let is_own = |key: &ObjectKey| {
+            let own = objects.service(key).map(|own| &own.identity);
+            own.is_some_and(|own| own.unit == self.unit && own.hostname.is_none())
+        };
+        if is_own(&usual)
+            || !self.world.dialect().may_rename()
+            || link.spec.names.contains_key(&self.source.service.to_string())
+        {
+            return usual;
+        }
+        let other = ObjectKey::new(&usual.namespace, naming::displaced(self.source));
+        let had_other = is_own(&other) || objects.former_address(&self.unit, &other).is_some();
+        if !had_other && !objects.is_pod_mirror(&usual) {
+            return usual;
+        }
+        if !link.spec.keeps_original_name(&self.source.service) {
+            self.plan.warn(self.source, problems::renamed(&usual, &other.name));
+        }
+        other
+    }
+
+    /// A new pod mirror gives way to any Service that wants its name, because it can take another.
     fn name_pod(
         &mut self,
         link: &LinkState,
@@ -340,8 +384,8 @@ impl<'a> Family<'a> {
             let former = world.objects.former_address(&self.unit, &mirror.key).or(listed_address);
             spec.cluster_ip = former.filter(|_| mirror.existing.is_none()).map(str::to_owned);
         }
-        if rendered.routes.iter().any(|route| world.routes.is_starved(route)) {
-            self.plan.fail(self.source, problems::no_route_port());
+        if let Some(problem) = rendered.routes.iter().find_map(|r| world.routes.shortage_of(r)) {
+            self.plan.fail(self.source, problem);
         }
         self.plan.routes.append(&mut rendered.routes);
         if self.plan.sync_service(world, mirror.existing, rendered.service) {

@@ -7,6 +7,7 @@ use k8s_openapi::api::core::v1::{Endpoints, Service};
 use k8s_openapi::api::discovery::v1::EndpointSlice;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 
+use crate::copies::{Copies, service_for};
 use crate::object::{annotation, cluster_ip, is_headless, is_ipv6, label};
 use crate::{Dialect, Identity, Kind, MirrorPort, Object, ObjectRef, Unit};
 
@@ -24,6 +25,7 @@ pub struct Inventory {
     /// Each foreign slice's Service, by the slice's key.
     foreign_slices: HashMap<ObjectKey, String>,
     local_endpoints: HashMap<ObjectKey, Vec<LocalEndpoints>>,
+    pub(crate) copies: Copies,
     /// Services that are being created. They hold their name and count against the limits.
     reserved: HashMap<ObjectKey, Unit>,
     /// The addresses of Services that went away, to ask for if they are put back.
@@ -83,6 +85,10 @@ impl Inventory {
         self.services.get(key).map(|own| &**own)
     }
 
+    pub(crate) fn is_pod_mirror(&self, key: &ObjectKey) -> bool {
+        self.service(key).is_some_and(|own| own.identity.hostname.is_some())
+    }
+
     /// Our slice at `key`.
     pub fn slice(&self, key: &ObjectKey) -> Option<&EndpointSlice> {
         self.slices.get(key).map(|own| &own.object)
@@ -103,10 +109,12 @@ impl Inventory {
         self.local_endpoints.get(service).map_or(&[], Vec::as_slice)
     }
 
-    /// Whether any Service has this name, or another unit's is about to.
+    /// Whether any Service has this name, or another unit's is about to. A copy of a mirror gives
+    /// way, unless it cannot be deleted.
     pub fn is_taken(&self, key: &ObjectKey, by_other_than: &Unit) -> bool {
         self.services.contains_key(key)
             || self.foreign_services.contains_key(key)
+            || self.copies.lingers_at(key)
             || self.reserved.get(key).is_some_and(|unit| unit != by_other_than)
     }
 
@@ -195,16 +203,17 @@ impl Inventory {
     }
 
     pub(crate) fn meta(&self, object: &ObjectRef) -> Option<&ObjectMeta> {
-        match object.kind {
+        let own = match object.kind {
             Kind::Service => self.service(&object.key).map(|own| &own.object.metadata),
             Kind::Slice => self.slice(&object.key).map(|slice| &slice.metadata),
             Kind::Endpoints => self.endpoints(&object.key).map(|endpoints| &endpoints.metadata),
             Kind::Namespace | Kind::Shard => None,
-        }
+        };
+        own.or_else(|| self.copies.get(object).map(Object::meta))
     }
 
     pub(crate) fn keys(&self, kind: Kind) -> Vec<ObjectKey> {
-        match kind {
+        let mut keys: Vec<_> = match kind {
             Kind::Namespace => {
                 self.namespaces.keys().map(|name| ObjectKey::new("", name)).collect()
             }
@@ -214,7 +223,9 @@ impl Inventory {
             Kind::Slice => self.slices.keys().chain(self.foreign_slices.keys()).cloned().collect(),
             Kind::Endpoints => self.endpoints.keys().cloned().collect(),
             Kind::Shard => Vec::new(),
-        }
+        };
+        keys.extend(self.copies.keys(kind));
+        keys
     }
 
     /// Stores an object, and returns the units that it may concern.
@@ -228,6 +239,11 @@ impl Inventory {
         };
         let before = before.filter(|_| same_object);
         let mut units = self.remove(&reference, false);
+        if let Some(original) = dialect.identify_copy(&object).filter(|_| before.is_none()) {
+            units.extend(self.concerned_by_copy(&object, &original));
+            self.copies.insert(object, original);
+            return units;
+        }
         let key = reference.key;
         match object {
             Object::Namespace(namespace) => {
@@ -306,6 +322,9 @@ impl Inventory {
 
     /// Drops an object, and returns the units that it may have concerned.
     pub(crate) fn remove(&mut self, object: &ObjectRef, deleted: bool) -> Vec<Unit> {
+        if let Some((copy, original)) = self.copies.remove(object) {
+            return self.concerned_by_copy(&copy, &original);
+        }
         let key = &object.key;
         let unit = match object.kind {
             Kind::Namespace => self.namespaces.remove(&key.name).and(None),
@@ -323,6 +342,13 @@ impl Inventory {
             self.units.remove(unit);
         }
         unit.into_iter().collect()
+    }
+
+    /// The unit that reports a copy, and those in whose way it may be.
+    fn concerned_by_copy(&self, copy: &Object, original: &Unit) -> Vec<Unit> {
+        let service = service_for(copy);
+        let holder = self.service(&service).map(|own| own.identity.unit.clone());
+        [original.clone(), Unit::Name(service)].into_iter().chain(holder).collect()
     }
 
     fn remove_service(&mut self, key: &ObjectKey, deleted: bool) -> Option<Unit> {
@@ -390,7 +416,7 @@ fn tight<T: Clone>(object: &T) -> T {
     object.clone()
 }
 
-fn service_of(slice: &EndpointSlice) -> ObjectKey {
+pub(crate) fn service_of(slice: &EndpointSlice) -> ObjectKey {
     let meta = &slice.metadata;
     ObjectKey::new(
         meta.namespace.as_deref().unwrap_or(""),

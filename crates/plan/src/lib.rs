@@ -16,9 +16,11 @@
 
 #![warn(missing_docs)]
 
+mod copies;
 pub mod dialect;
 mod diff;
 mod family;
+mod flaws;
 #[allow(missing_docs)]
 mod freshness;
 pub mod inventory;
@@ -33,11 +35,13 @@ mod ports;
 mod problems;
 mod report;
 pub mod root;
+mod route_shares;
 pub mod route_table;
 pub mod unit;
 pub mod world;
 
 pub use dialect::{Dialect, Rendered};
+pub use flaws::flaws;
 pub use freshness::{Freshness, Seen};
 pub use link::{Health, LinkState};
 pub use mirror::{Mirror, MirrorPort, Role};

@@ -26,6 +26,11 @@ pub fn hashed_pod(source: &Source, hostname: &str) -> String {
     hashed(hostname, &source.link, &format!("{source}/{hostname}"))
 }
 
+/// The name of a ClusterIP mirror or root whose plain name a pod mirror has.
+pub(crate) fn displaced(source: &Source) -> String {
+    hashed(&source.service.name, &source.link, &source.to_string())
+}
+
 /// `<base>-<hash>-<link>`, with as much of `base` as fits.
 fn hashed(base: &str, link: &ClusterName, identity: &str) -> String {
     let suffix = format!("-{}-{link}", short_hash(identity));
@@ -54,6 +59,7 @@ mod tests {
     #[test]
     fn hashed_names_are_fixed() {
         assert_eq!(hashed_pod(&source("west", "mongo"), "0a"), "x0a-bc41efe5-west");
+        assert_eq!(displaced(&source("west", "rs-1")), "rs-1-dbe1cb10-west");
         let long = root_key(&ClusterLinkSpec::default(), &source("west", &"a".repeat(60)));
         assert_eq!(long.name, format!("{}-11ee3912-west", "a".repeat(49)));
     }

@@ -106,8 +106,9 @@ impl Plan {
         existing: Option<&Service>,
         wanted: Service,
     ) -> bool {
+        let is_clear = self.clear_copies(world, &ObjectKey::of(&wanted.metadata));
         let Some(existing) = existing else {
-            self.writes.push(Write::new(Verb::Create, wanted));
+            self.writes.extend(is_clear.then(|| Write::new(Verb::Create, wanted)));
             return false;
         };
         if diff::needs_replacing(existing, &wanted) {
@@ -118,6 +119,14 @@ impl Plan {
             self.update(&existing.metadata, updated, false);
         }
         true
+    }
+
+    /// Deletes the copies of other mirrors that hold a Service's name or would take its traffic.
+    /// Returns whether there are none left to delete.
+    pub(crate) fn clear_copies(&mut self, world: &World, service: &ObjectKey) -> bool {
+        let before = self.writes.len();
+        world.objects.copies.at(service).for_each(|copy| self.delete(copy.clone()));
+        self.writes.len() == before
     }
 
     /// `to_gateways` says that the slice's addresses are gateways.

@@ -3,6 +3,8 @@
 use farside_model::catalog::Protocol;
 use farside_model::{ExportedService, ObjectKey, Problem, Reason};
 
+use crate::ObjectRef;
+
 pub fn external_name() -> Problem {
     Problem::of(Reason::ExternalName, "it is an ExternalName Service, which has no pods to reach")
 }
@@ -25,6 +27,11 @@ pub fn other_protocols(export: &ExportedService) -> Option<Problem> {
 
 pub fn unnamed_pods() -> Problem {
     Problem::of(Reason::UnnamedPods, "endpoints without a hostname are left out")
+}
+
+pub fn one_address() -> Problem {
+    let message = "none of its endpoints has a hostname, so DNS gives one address for them all";
+    Problem::of(Reason::UnnamedPods, message)
 }
 
 pub fn pod_without_ports(hostname: &str) -> Problem {
@@ -67,8 +74,14 @@ pub fn namespace_full(namespace: &str, limit: u32) -> Problem {
     Problem::of(Reason::LimitReached, message).with_remedy(remedy)
 }
 
-pub fn no_route_port() -> Problem {
-    Problem::of(Reason::NoRoutePort, "all 20000 route ports are in use")
+pub fn renamed(usual: &ObjectKey, name: &str) -> Problem {
+    let message = format!("a pod mirror had the name {usual} first, so its mirror is {name}");
+    Problem::of(Reason::MirrorRenamed, message)
+}
+
+pub fn copied(copy: &ObjectRef) -> Problem {
+    let message = format!("{copy} is a copy of its mirror, and may lead clients there to its pods");
+    Problem::of(Reason::CopiedMirror, message)
 }
 
 pub fn origin_missing() -> Problem {

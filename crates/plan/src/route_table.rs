@@ -5,14 +5,19 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
-use farside_model::keys;
 use farside_model::report::ServedRoutes;
 use farside_model::routes::{PORTS, Route, RouteError, Shard};
+use farside_model::{Problem, keys};
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::ConfigMap;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 
+use crate::object::{annotation, set};
+use crate::route_shares::{Shares, Shortage};
 use crate::{Source, Verb, Write};
+
+/// On the first shard: the gateways' limit, for a new leader that has not asked them yet.
+const MAX_ROUTES: &str = "farside.dev/max-routes";
 
 /// The ports that a slice names, with the route that it believes each to be.
 pub type Claims = Vec<(u16, Option<Route>)>;
@@ -32,7 +37,10 @@ pub struct RouteTable {
     reusable: BTreeSet<u16>,
     /// Used ports that looked free at the last poll. Two polls leave kube-proxy time to catch up.
     cooling: BTreeSet<u16>,
-    starved: BTreeSet<Route>,
+    shares: Shares,
+    starved: BTreeMap<Route, Shortage>,
+    /// Whether a route has gone, or the gateways' limit has changed, since the last poll.
+    has_eased: bool,
     /// Set while a shard cannot be understood. Nothing is written then.
     newer_format: Option<RouteError>,
 }
@@ -91,9 +99,19 @@ impl RouteTable {
         self.ports.contains_key(route)
     }
 
-    /// Whether the route was asked for and no port was free.
+    /// Whether the route was asked for and got no port.
     pub fn is_starved(&self, route: &Route) -> bool {
-        self.starved.contains(route)
+        self.starved.contains_key(route)
+    }
+
+    /// Why it got none.
+    pub(crate) fn shortage_of(&self, route: &Route) -> Option<Problem> {
+        self.starved.get(route).map(|shortage| self.shares.explain(*shortage, route))
+    }
+
+    /// Set while a gateway cannot listen on all the ports that were handed out before it came.
+    pub fn excess(&self) -> Option<Problem> {
+        self.shares.excess(self.count())
     }
 
     /// Whether all that the gateways need to know is stored.
@@ -116,6 +134,7 @@ impl RouteTable {
     /// slice does not confirm is dropped if its port or itself is claimed otherwise.
     pub(crate) fn load(&mut self) {
         self.loaded = true;
+        self.shares.set_limit(self.stored_limit());
         for shard in self.shards.values_mut() {
             for (port, route) in &shard.stored.routes {
                 let claims = self.claims.get(port).map_or(&[][..], Vec::as_slice);
@@ -123,6 +142,7 @@ impl RouteTable {
                 let contradicted = !claims.is_empty() || self.claimed_routes.contains_key(route);
                 if (confirmed || !contradicted) && !self.ports.contains_key(route) {
                     self.ports.insert(route.clone(), *port);
+                    self.shares.add(route);
                     shard.wanted.insert(*port, route.clone());
                 }
             }
@@ -144,29 +164,46 @@ impl RouteTable {
         let held = self.ports.range(&first..).map(|(route, _)| route).take_while(is_own);
         for route in held.filter(|route| !wanted.contains(route)).cloned().collect::<Vec<_>>() {
             if let Some(port) = self.ports.remove(&route) {
+                self.shares.remove(&route);
+                self.has_eased = true;
                 let shard = self.shard(port);
                 shard.wanted.remove(&port);
                 shard.compare();
             }
         }
-        let starved: Vec<Route> =
-            self.starved.range(&first..).take_while(is_own).cloned().collect();
-        starved.iter().for_each(|route| _ = self.starved.remove(route));
-        let mut usable_at_once = false;
-        for route in wanted {
-            if !self.ports.contains_key(route) {
-                self.allocate(route);
-                usable_at_once |= self.port(route).is_some();
+        let starved = |table: &Self| -> Vec<(Route, Shortage)> {
+            let own = table.starved.range(&first..).take_while(|(route, _)| is_own(route));
+            own.map(|(route, shortage)| (route.clone(), *shortage)).collect()
+        };
+        let before = starved(self);
+        before.iter().for_each(|(route, _)| _ = self.starved.remove(route));
+        let (held, missing): (Vec<_>, Vec<_>) = wanted.into_iter().partition(|r| self.has(r));
+        let (mut held, mut usable_at_once) = (held.len(), false);
+        for route in missing {
+            match self.port_for(route, held) {
+                Ok(port) => {
+                    self.allocate(route, port);
+                    held += 1;
+                    usable_at_once |= self.port(route).is_some();
+                }
+                Err(shortage) => _ = self.starved.insert(route.clone(), shortage),
             }
         }
-        usable_at_once || !self.starved.range(&first..).take_while(is_own).eq(&starved)
+        usable_at_once || starved(self) != before
     }
 
-    fn allocate(&mut self, route: &Route) {
-        let Some(port) = self.reclaimable(route).or_else(|| self.free_port()) else {
-            self.starved.insert(route.clone());
-            return;
-        };
+    /// `held` is how many ports the route's Service has. What it had before is never refused.
+    fn port_for(&self, route: &Route, held: usize) -> Result<u16, Shortage> {
+        if let Some(port) = self.reclaimable(route) {
+            return Ok(port);
+        }
+        let unconfirmed: usize = self.shards.values().map(|shard| shard.unconfirmed.len()).sum();
+        self.shares.admit(route, held, self.count() + unconfirmed)?;
+        self.free_port().ok_or(Shortage::NotLetGo)
+    }
+
+    fn allocate(&mut self, route: &Route, port: u16) {
+        self.shares.add(route);
         self.reusable.remove(&port);
         self.cooling.remove(&port);
         self.last_used = self.last_used.max(port);
@@ -200,6 +237,10 @@ impl RouteTable {
 
     /// Takes what every listed gateway serves. Returns whether that freed a port that is needed.
     pub fn note_served(&mut self, gateways: &[ServedRoutes]) -> bool {
+        if !gateways.is_empty() {
+            let limit = gateways.iter().filter_map(|gateway| gateway.max_routes).min();
+            self.has_eased |= self.shares.set_limit(limit);
+        }
         for (first_port, generation) in gateways.iter().flat_map(|gateway| &gateway.generations) {
             if PORTS.contains(first_port) {
                 let shard = self.shard(*first_port);
@@ -207,7 +248,9 @@ impl RouteTable {
             }
         }
         for shard in self.shards.values_mut() {
+            let before = shard.unconfirmed.len();
             shard.unconfirmed.retain(|_, route| self.claimed_routes.contains_key(route));
+            self.has_eased |= shard.unconfirmed.len() < before;
             shard.compare();
         }
         let let_go = |port: &u16| {
@@ -219,7 +262,11 @@ impl RouteTable {
         let free: BTreeSet<u16> = (*PORTS.start()..=self.last_used).filter(let_go).collect();
         self.reusable.extend(free.intersection(&self.cooling));
         self.cooling = free;
-        !self.starved.is_empty() && !self.reusable.is_empty()
+        let (has_eased, can_reuse) =
+            (std::mem::take(&mut self.has_eased), !self.reusable.is_empty());
+        self.starved
+            .values()
+            .any(|shortage| has_eased || can_reuse && *shortage == Shortage::NotLetGo)
     }
 
     /// Whether a route waits for a port to come free.
@@ -233,6 +280,7 @@ impl RouteTable {
             return Vec::new();
         }
         let clock = u64::try_from(now.as_millisecond()).unwrap_or(0);
+        let (first, limit) = (self.shards.keys().next(), self.shares.limit());
         let write = |(first_port, state): (&u16, &ShardState)| {
             let shard = Shard {
                 first_port: *first_port,
@@ -242,11 +290,21 @@ impl RouteTable {
                 unconfirmed: state.unconfirmed.clone(),
             };
             let mut map = shard.to_config_map(keys::NAMESPACE);
+            if let Some(limit) = limit.filter(|_| first == Some(first_port)) {
+                set(&mut map.metadata.annotations, MAX_ROUTES, limit.to_string());
+            }
             map.metadata.resource_version =
                 state.meta.as_ref().and_then(|meta| meta.resource_version.clone());
             Write::new(if state.meta.is_some() { Verb::Update } else { Verb::Create }, map)
         };
-        self.shards.iter().filter(|(_, state)| !state.is_stored()).map(write).collect()
+        let is_due = |(first_port, state): &(&u16, &ShardState)| {
+            !state.is_stored() || first == Some(first_port) && self.stored_limit() != limit
+        };
+        self.shards.iter().filter(is_due).map(write).collect()
+    }
+
+    fn stored_limit(&self) -> Option<usize> {
+        annotation(self.shards.values().next()?.meta.as_ref()?, MAX_ROUTES)?.parse().ok()
     }
 
     /// Takes a stored shard, and returns the sources whose routes have just become usable.

@@ -41,10 +41,16 @@ impl World {
 
     /// What the unit still needs. It changes nothing.
     pub fn plan(&self, unit: &Unit, now: Timestamp) -> Plan {
-        match unit {
+        let mut plan = match unit {
             Unit::Family(source) => family::plan(self, source, now),
             Unit::Name(name) => self.dialect.plan_name(self, name, now),
-        }
+        };
+        // The API server refuses these for as long as a finalizer holds the namespace.
+        plan.writes.retain(|write| {
+            let namespace = write.object.meta().namespace.as_deref().unwrap_or("");
+            write.verb != crate::Verb::Create || self.objects.namespace(namespace) != Some(true)
+        });
+        plan
     }
 
     /// Plans a unit and gives it the routes that it asks for.
@@ -102,7 +108,8 @@ impl World {
         let units = exported
             .chain(self.routes.sources())
             .map(Unit::Family)
-            .chain(self.objects.units().cloned());
+            .chain(self.objects.units().cloned())
+            .chain(self.objects.copies.originals().cloned());
         let concerns =
             |unit: &Unit| unit.source().zip(link).is_none_or(|(source, link)| source.link == *link);
         let units: BTreeSet<Unit> = units.filter(concerns).collect();
@@ -198,7 +205,10 @@ impl World {
         }
         self.unblocked |= reference.kind == Kind::Namespace;
         self.routes.unclaim(self.claims_of(&reference));
-        let units = self.objects.put(&*self.dialect, object);
+        let mut units = self.objects.put(&*self.dialect, object);
+        if reference.kind == Kind::Service && self.objects.is_pod_mirror(&reference.key) {
+            units.extend(self.named_like(&reference.key).map(Unit::Family));
+        }
         self.routes.claim(self.claims_of(&reference));
         self.with_names(units)
     }
@@ -276,6 +286,18 @@ impl World {
                 kept.map(|service| Source { link: link.name.clone(), service })
             });
         sources.collect()
+    }
+
+    /// The exports whose mirrors would usually have this name.
+    fn named_like<'a>(&'a self, mirror: &'a ObjectKey) -> impl Iterator<Item = Source> {
+        self.links().flat_map(|link| {
+            let name =
+                mirror.name.strip_suffix(link.name.as_str()).and_then(|n| n.strip_suffix('-'));
+            link.remote_namespaces(&mirror.namespace).filter_map(move |namespace| {
+                let service = link.export(&ObjectKey::new(namespace, name?))?.key();
+                Some(Source { link: link.name.clone(), service })
+            })
+        })
     }
 
     /// The name that a source is also published under.

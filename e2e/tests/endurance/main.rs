@@ -11,4 +11,5 @@ mod gateway {
     pub mod traffic;
 }
 mod memory;
+mod route_ports;
 mod waiting;

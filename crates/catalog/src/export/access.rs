@@ -70,10 +70,21 @@ impl Export {
         port: u16,
         turn: usize,
     ) -> Result<Vec<SocketAddr>, Denial> {
+        self.addresses_of(MAX_PODS_TRIED, hostname, port, turn)
+    }
+
+    /// The same for up to `most` pods.
+    pub(crate) fn addresses_of(
+        &self,
+        most: usize,
+        hostname: Option<&str>,
+        port: u16,
+        turn: usize,
+    ) -> Result<Vec<SocketAddr>, Denial> {
         if self.service.access.hidden.is_err() {
             return Err(Denial::InvalidAnnotation);
         }
-        let Some(hostname) = hostname else { return self.spread(port, turn) };
+        let Some(hostname) = hostname else { return self.spread(most, port, turn) };
         let first = self.backends.partition_point(|backend| *backend.hostname < *hostname);
         let pod = self.backends.get(first).filter(|backend| {
             *backend.hostname == *hostname && !hostname.is_empty() && self.service.is_headless()
@@ -96,7 +107,7 @@ impl Export {
         })
     }
 
-    fn spread(&self, port: u16, turn: usize) -> Result<Vec<SocketAddr>, Denial> {
+    fn spread(&self, most: usize, port: u16, turn: usize) -> Result<Vec<SocketAddr>, Denial> {
         let mut ports = self.service.access.ports.iter().enumerate();
         let declared = ports.find(|(_, p)| p.port == port && !p.hidden);
         let declared =
@@ -121,8 +132,7 @@ impl Export {
         let pods = self.backends.iter().filter_map(|backend| Some((backend, on_pod(backend)?)));
         // As kube-proxy does, fall back to pods that still serve while they shut down.
         let any_ready = pods.clone().any(|(pod, _)| pod.ready);
-        let usable =
-            pods.filter(|(pod, _)| pod.ready || !any_ready && pod.serving && pod.terminating);
+        let usable = pods.filter(|(pod, _)| pod.ready || !any_ready && pod.is_last_resort());
         let count = usable.clone().count();
         let first = turn.checked_rem(count).ok_or(Denial::NoReadyEndpoint)?;
         let tried: Vec<_> = if self.service.has_affinity {
@@ -130,11 +140,11 @@ impl Export {
             ranked.sort_by_cached_key(|(pod, _)| affinity::rank(pod, turn));
             ranked
         } else {
-            usable.cycle().skip(first).take(count.min(MAX_PODS_TRIED)).collect()
+            usable.cycle().skip(first).take(count.min(most)).collect()
         };
         Ok(tried
             .into_iter()
-            .take(MAX_PODS_TRIED)
+            .take(most)
             .flat_map(|(pod, port)| pod.addresses.iter().map(move |ip| SocketAddr::new(*ip, port)))
             .collect())
     }

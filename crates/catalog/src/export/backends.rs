@@ -19,6 +19,8 @@ pub(super) struct Backend {
     pub ready: bool,
     pub serving: bool,
     pub terminating: bool,
+    /// Its addresses come from a hand-written slice, so they may be anything.
+    pub by_hand: bool,
     identity: u64,
 }
 
@@ -44,6 +46,7 @@ pub(super) fn merge(service: &Declaration, slices: &[&Slice]) -> Vec<Backend> {
             ready: endpoint.ready,
             serving: endpoint.serving,
             terminating: endpoint.terminating,
+            by_hand: slice.by_hand,
             identity: endpoint.identity,
         };
         let mut same_pod = backends.iter_mut().rev().take_while(|known| {
@@ -60,8 +63,8 @@ pub(super) fn merge(service: &Declaration, slices: &[&Slice]) -> Vec<Backend> {
 
 fn leads_to(service: &Declaration, port: &TcpPort, slice: &Slice) -> Option<u16> {
     match port.target {
-        // The slices will say the same, but only a moment after an edit of the Service.
-        Some(number) if service.access.has_selector => Some(number),
+        // Kubernetes' slices will say the same, but only a moment after an edit of the Service.
+        Some(number) if service.access.has_selector && !slice.by_hand => Some(number),
         // DNS answers for a slice without ports, and clients then dial the declared one.
         Some(number) if !slice.has_ports && service.is_headless() => Some(number),
         _ => slice.ports.iter().find(|(name, _)| **name == port.name).map(|(_, number)| *number),
@@ -69,6 +72,11 @@ fn leads_to(service: &Declaration, port: &TcpPort, slice: &Slice) -> Option<u16>
 }
 
 impl Backend {
+    /// kube-proxy uses such a pod while none is ready.
+    pub fn is_last_resort(&self) -> bool {
+        self.serving && self.terminating
+    }
+
     fn has_room_for(&self, address: IpAddr) -> bool {
         self.addresses.iter().all(|known| *known == address || known.is_ipv4() != address.is_ipv4())
     }
@@ -82,6 +90,7 @@ impl Backend {
         self.ready |= other.ready;
         self.serving |= other.serving;
         self.terminating |= other.terminating;
+        self.by_hand |= other.by_hand;
     }
 
     fn rank(&self) -> impl Ord + '_ {

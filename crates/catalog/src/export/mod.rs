@@ -4,6 +4,8 @@ mod access;
 mod affinity;
 mod annotations;
 mod backends;
+mod forbidden;
+mod review;
 mod service;
 mod slice;
 #[cfg(test)]
@@ -17,8 +19,10 @@ use farside_model::{ExportedService, ObjectKey, Problem, Reason};
 
 pub use self::access::Denial;
 use self::backends::Backend;
-pub(crate) use self::service::Declaration;
+pub use self::forbidden::forbidden_kind;
+pub(crate) use self::review::Address;
 use self::service::TcpPort;
+pub(crate) use self::service::{Declaration, cluster_ips};
 pub(crate) use self::slice::Slice;
 
 /// One exported Service, as the gateway checks and directs connections by it.
@@ -29,6 +33,9 @@ pub struct Export {
     /// Less those that a hidden port leads to.
     extra_ports: Vec<u16>,
     has_fqdn_endpoints: bool,
+    has_spare_addresses: bool,
+    /// Whether any of its slices is hand-written.
+    pub(crate) by_hand: bool,
 }
 
 impl Export {
@@ -48,7 +55,9 @@ impl Export {
         };
         let extra_ports = access.extra_ports.iter().copied().filter(|n| !is_hidden(*n)).collect();
         let has_fqdn_endpoints = slices.iter().any(|slice| slice.fqdn);
-        Self { service, backends, extra_ports, has_fqdn_endpoints }
+        let has_spare_addresses = slices.iter().any(|slice| slice.has_spare_addresses);
+        let by_hand = slices.iter().any(|slice| slice.by_hand);
+        Self { service, backends, extra_ports, has_fqdn_endpoints, has_spare_addresses, by_hand }
     }
 
     /// The Service's namespace and name.
@@ -63,14 +72,17 @@ impl Export {
     /// Adds what the endpoints say to the entry that [`Declaration::new`] gave.
     pub(crate) fn complete(&self, mut entry: ExportedService) -> ExportedService {
         entry.extra_ports.clone_from(&self.extra_ports);
-        entry.ready = self.backends.iter().any(|backend| backend.ready);
+        let serving = || self.backends.iter().filter(|backend| !self.lacks_ports(backend));
+        entry.ready = serving().any(|backend| backend.ready);
         if self.has_fqdn_endpoints {
             let message = "an EndpointSlice of type FQDN is ignored, as it is by kube-proxy";
             entry.warnings.push(Problem::of(Reason::FqdnEndpoints, message));
         }
         if !self.service.is_headless() {
+            entry.terminating = !entry.ready && serving().any(Backend::is_last_resort);
             return entry;
         }
+        entry.warnings.extend(self.addresses_left_out());
         let mut unnamed_ports = BTreeSet::new();
         for backend in &self.backends {
             if backend.hostname.is_empty() {
@@ -87,6 +99,36 @@ impl Export {
         }
         entry.unnamed_ports = unnamed_ports.into_iter().collect();
         entry
+    }
+
+    /// DNS answers with every address of a name, and a pod mirror leads to one.
+    fn addresses_left_out(&self) -> Option<Problem> {
+        let staying = || self.backends.iter().filter(|pod| pod.ready && !pod.terminating);
+        let mut pairs = staying().zip(staying().skip(1));
+        let shared = pairs.find(|(a, b)| !a.hostname.is_empty() && a.hostname == b.hostname);
+        let message = match shared {
+            Some((pod, _)) => {
+                format!("several endpoints have the hostname {}, and one is reached", pod.hostname)
+            }
+            None if self.has_spare_addresses => {
+                "an endpoint has several addresses, and only its first is reached".to_owned()
+            }
+            None => return None,
+        };
+        Some(Problem::of(Reason::SeveralAddresses, message))
+    }
+
+    /// kube-proxy sends nothing to an endpoint that has none of the Service's ports.
+    fn lacks_ports(&self, backend: &Backend) -> bool {
+        !backend.ports.is_empty()
+            && backend.ports.iter().all(Option::is_none)
+            && self.extra_ports.is_empty()
+    }
+
+    /// Whether an endpoint may stand for another Service. That works only where clients dial the
+    /// endpoint itself: kube-proxy does not lead one ClusterIP to another.
+    pub(crate) fn may_follow(&self) -> bool {
+        self.by_hand && self.service.is_headless()
     }
 
     /// Whether a connection that `earlier` allowed may have lost its permission.

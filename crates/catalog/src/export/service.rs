@@ -1,6 +1,7 @@
 //! What a Service itself says about its export, before its endpoints are known.
 
 use std::collections::BTreeMap;
+use std::net::IpAddr;
 
 use farside_model::catalog::{Protocol, ServiceKind, ServicePort};
 use farside_model::grant::has_export_label;
@@ -19,6 +20,7 @@ const MAX_ANNOTATIONS_BYTES: usize = 16 << 10;
 pub(crate) struct Declaration {
     pub key: ObjectKey,
     pub labelled: bool,
+    pub cluster_ips: Box<[IpAddr]>,
     pub(super) kind: ServiceKind,
     pub(super) access: Access,
     pub(super) pod_names: bool,
@@ -50,6 +52,7 @@ impl Declaration {
     /// Also returns the Service's catalog entry, as it is without endpoints.
     pub fn new(service: api::Service) -> (Self, ExportedService) {
         let key = ObjectKey::of(&service.metadata);
+        let cluster_ips = cluster_ips(&service).collect();
         let spec = service.spec.unwrap_or_default();
         let labels = service.metadata.labels.unwrap_or_default();
         let annotations = service.metadata.annotations.unwrap_or_default();
@@ -76,8 +79,15 @@ impl Declaration {
         if let AllowFrom::Unreadable(problem) = &access.allow_from {
             warnings.push(problem.clone());
         }
+        if kind == ServiceKind::ClusterIp
+            && spec.internal_traffic_policy.as_deref() == Some("Local")
+        {
+            let message = "its internalTrafficPolicy is Local, and a peer reaches pods on any node";
+            warnings.push(Problem::of(Reason::NodeLocalPolicy, message));
+        }
         let declaration = Self {
             key,
+            cluster_ips,
             labelled: has_export_label(&labels),
             kind,
             pod_names: annotations::pod_names(&annotations, &mut warnings),
@@ -134,6 +144,13 @@ impl Access {
     pub fn hides_number(&self, number: u16) -> bool {
         self.hidden.as_ref().map_or(true, |hidden| hidden.numbers.contains(&number))
     }
+}
+
+pub(crate) fn cluster_ips(service: &api::Service) -> impl Iterator<Item = IpAddr> {
+    let specs = service.spec.iter();
+    let addresses =
+        specs.flat_map(|spec| spec.cluster_ips.iter().flatten().chain(&spec.cluster_ip));
+    addresses.filter_map(|address| address.parse().ok())
 }
 
 fn is_named(port: &ServicePort, name: &str) -> bool {

@@ -15,6 +15,10 @@ const HEADLESS_LABEL: &str = "service.kubernetes.io/headless";
 pub(crate) struct Slice {
     /// Its endpoints are DNS names, which Kubernetes gives no meaning.
     pub(super) fqdn: bool,
+    /// Kubernetes did not make it from a selector.
+    pub by_hand: bool,
+    /// One of its endpoints has more than one address.
+    pub(super) has_spare_addresses: bool,
     pub(super) has_ports: bool,
     /// TCP ports, by the Service port's name.
     pub(super) ports: Box<[(Box<str>, u16)]>,
@@ -37,8 +41,8 @@ pub(super) struct Endpoint {
 impl Slice {
     pub fn new(slice: &api::EndpointSlice) -> Self {
         let labels = slice.labels();
-        let may_be_headless = labels.contains_key(HEADLESS_LABEL)
-            || labels.get(keys::SLICE_MANAGED_BY).is_none_or(|by| by != KUBERNETES_MANAGER);
+        let by_hand = labels.get(keys::SLICE_MANAGED_BY).is_none_or(|by| by != KUBERNETES_MANAGER);
+        let may_be_headless = by_hand || labels.contains_key(HEADLESS_LABEL);
         let ports = slice.ports.as_deref().unwrap_or_default();
         let tcp = |port: &api::EndpointPort| {
             let number = u16::try_from(port.port?).ok().filter(|number| *number != 0)?;
@@ -49,10 +53,16 @@ impl Slice {
         let endpoints = slice.endpoints.iter().filter(|_| !fqdn);
         Self {
             fqdn,
+            by_hand,
+            has_spare_addresses: endpoints.clone().any(|e| e.addresses.len() > 1),
             has_ports: ports.iter().any(|port| port.port.is_some()),
             ports: ports.iter().filter_map(tcp).collect(),
             endpoints: endpoints.filter_map(|e| Endpoint::new(e, may_be_headless)).collect(),
         }
+    }
+
+    pub fn addresses(&self) -> impl Iterator<Item = IpAddr> {
+        self.endpoints.iter().map(|endpoint| endpoint.address)
     }
 }
 
@@ -69,14 +79,13 @@ impl Endpoint {
             None => address.hash(&mut identity),
         }
         let conditions = endpoint.conditions.clone().unwrap_or_default();
-        let ready = conditions.ready.unwrap_or(true);
         Some(Self {
             address,
             identity: identity.finish(),
             name: hostname.or(pod_name).filter(|_| keep_name).unwrap_or("").into(),
             has_hostname: hostname.is_some() && keep_name,
-            ready,
-            serving: conditions.serving.unwrap_or(ready),
+            ready: conditions.ready.unwrap_or(true),
+            serving: conditions.serving.unwrap_or(true),
             terminating: conditions.terminating.unwrap_or(false),
         })
     }

@@ -79,6 +79,51 @@ fn a_cluster_ip_spreads_over_ready_pods_and_then_over_serving_ones() {
 }
 
 #[test]
+fn a_cluster_ip_says_when_only_terminating_pods_serve() {
+    let with = |conditions: Value| {
+        let endpoints = [pod("a", "10.0.0.1", json!({"conditions": conditions}))];
+        let (_, entry) =
+            web(json!({"spec": {"clusterIP": "10.96.0.9"}}), [json!({"endpoints": endpoints})]);
+        (entry.ready, entry.terminating)
+    };
+    assert_eq!(with(json!({"ready": true, "terminating": true})), (true, false));
+    assert_eq!(with(json!({"ready": false, "terminating": true})), (false, true));
+    assert_eq!(
+        with(json!({"ready": false, "serving": false, "terminating": true})),
+        (false, false)
+    );
+    assert_eq!(with(json!({"ready": false, "serving": true})), (false, false));
+}
+
+#[test]
+fn a_hand_written_slice_has_its_own_ports_even_beside_a_selector() {
+    let with = |port: Value, manager: &str| {
+        let labels = json!({"endpointslice.kubernetes.io/managed-by": manager});
+        let patch = json!({"metadata": {"labels": labels}, "ports": [port]});
+        let (catalog, entry) =
+            web(json!({"spec": {"clusterIP": "10.96.0.9"}}), [merged(one_pod(), patch)]);
+        (entry.ready, reach(&catalog, "web:80").unwrap_or_default().concat())
+    };
+    let moved = json!({"name": "http", "port": 81});
+    assert_eq!(with(moved.clone(), "me"), (true, "10.0.0.1:81".into()));
+    assert_eq!(with(moved, "endpointslice-controller.k8s.io"), (true, "10.0.0.1:8080".into()));
+    assert_eq!(with(json!({"name": "other", "port": 81}), "me"), (false, String::new()));
+}
+
+#[test]
+fn what_a_mirror_cannot_do_as_its_service_does_is_a_warning() {
+    let twins = [("a", "10.0.0.1"), ("b", "10.0.0.2")];
+    let twins = twins.map(|(name, address)| pod(name, address, json!({"hostname": "twin"})));
+    let spare = [pod("a", "", json!({"addresses": ["10.0.0.1", "10.0.0.2"]}))];
+    for endpoints in [&twins[..], &spare] {
+        let (_, entry) = web(json!({}), [json!({"endpoints": endpoints})]);
+        assert_eq!(reasons(&entry), ["SeveralAddresses"]);
+    }
+    let local = json!({"spec": {"clusterIP": "10.96.0.9", "internalTrafficPolicy": "Local"}});
+    assert_eq!(reasons(&web(local, []).1), ["NodeLocalPolicy"]);
+}
+
+#[test]
 fn named_target_ports_are_resolved_for_each_pod() {
     let ports = json!([
         {"name": "http", "port": 80, "targetPort": "web"},

@@ -10,6 +10,7 @@ use k8s_openapi::api::core::v1::Service;
 use tokio::time::timeout;
 
 use super::Catalog;
+use super::feed::News;
 
 /// Cloud load balancers publish their addresses for a minute.
 const LOOK_UP_EVERY: Duration = Duration::from_secs(15);
@@ -61,9 +62,14 @@ impl Catalog {
                 let answer = timeout(LOOK_UP_TIME, look_up(hostname.clone())).await;
                 match answer.unwrap_or_else(|elapsed| Err(elapsed.into())) {
                     Ok(addresses) if addresses.is_empty() => {}
-                    Ok(addresses) => {
-                        let hostnames = &mut self.state.write().balancer.hostnames;
-                        hostnames.entry(hostname).and_modify(|known| *known = addresses);
+                    Ok(mut addresses) => {
+                        addresses.sort_unstable();
+                        let mut state = self.state.write();
+                        let known = state.balancer.hostnames.get_mut(&hostname);
+                        if let Some(known) = known.filter(|known| **known != addresses) {
+                            *known = addresses;
+                            state.tell(News::Anything);
+                        }
                     }
                     Err(error) => {
                         tracing::warn!(hostname, %error, "cannot resolve our own load balancer");

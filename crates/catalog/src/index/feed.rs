@@ -5,12 +5,12 @@ use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use farside_model::catalog::{MAX_CATALOG_BYTES, MAX_SERVICES};
-use farside_model::{ExportedService, ObjectKey, Problem};
+use farside_model::{ObjectKey, Problem};
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 
 use super::Catalog;
-use super::state::{Id, Record, State};
+use super::state::{Id, State};
 use crate::stream::too_large;
 
 pub(crate) struct Feed {
@@ -121,26 +121,15 @@ impl Feed {
         let record = state.visible(&self.peer, id);
         let earlier = match record {
             Some(record) => {
-                if self.sent.get(&id).is_some_and(|(_, sent)| Arc::ptr_eq(sent, &record.entry)) {
-                    return;
+                let entry = state.entry_for(&self.peer, record);
+                if self.sent.get(&id).is_none_or(|(_, sent)| *sent != entry) {
+                    batch.entries.push(Arc::clone(&entry));
                 }
-                batch.entries.push(self.entry_for_peer(record));
-                self.sent_bytes += record.entry.len();
-                self.sent.insert(id, (record.export.key().clone(), Arc::clone(&record.entry)))
+                self.sent_bytes += entry.len();
+                self.sent.insert(id, (record.export.key().clone(), entry))
             }
             None => self.sent.remove(&id).inspect(|(key, _)| batch.removed.push(key.clone())),
         };
         self.sent_bytes -= earlier.map_or(0, |(_, entry)| entry.len());
-    }
-
-    fn entry_for_peer(&self, record: &Record) -> Arc<str> {
-        let warned = || {
-            let warning =
-                record.export.warning_for(&self.peer).filter(|_| !self.peer.is_empty())?;
-            let mut entry: ExportedService = serde_json::from_str(&record.entry).ok()?;
-            entry.warnings.push(warning);
-            serde_json::to_string(&entry).ok()
-        };
-        warned().map_or_else(|| Arc::clone(&record.entry), Arc::from)
     }
 }

@@ -1,8 +1,10 @@
 //! The index of a cluster's exports, shared by its watches, its followers and its connections.
 
+mod addresses;
 mod balancer;
 mod departures;
 mod feed;
+mod review;
 mod state;
 #[cfg(test)]
 mod tests;
@@ -21,6 +23,7 @@ use parking_lot::RwLock;
 use tokio::sync::Notify;
 
 pub(crate) use self::feed::{Batch, Feed};
+pub use self::review::Review;
 use self::state::State;
 use crate::{Denial, Export};
 
@@ -95,6 +98,24 @@ impl Catalog {
     /// Whether kube-proxy would lead `address` to some Service, a mirror or our own gateway perhaps.
     pub fn is_service_address(&self, address: SocketAddr) -> bool {
         self.state.read().is_service_address(address)
+    }
+
+    /// Those of an export's addresses that stand for another Service which `peer` may use, each
+    /// with that Service.
+    pub fn followed(
+        &self,
+        peer: &str,
+        export: &Export,
+        hostname: Option<&str>,
+        port: u16,
+    ) -> Vec<(SocketAddr, Arc<Export>)> {
+        if !export.may_follow() {
+            return Vec::new();
+        }
+        let addresses = export.addresses_of(usize::MAX, hostname, port, 0).unwrap_or_default();
+        let state = self.state.read();
+        let with_export = |at: SocketAddr| Some((at, Arc::clone(state.export_at(peer, at.ip())?)));
+        addresses.into_iter().filter_map(with_export).collect()
     }
 
     /// Rises whenever an open connection may have lost its permission.

@@ -1,10 +1,10 @@
 //! The index's records. An exported Service has a full one; of any other only its ClusterIP and its
 //! slices' endpoints are kept.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeSet, HashMap, HashSet};
 use std::hash::{BuildHasher, RandomState};
-use std::net::{IpAddr, SocketAddr};
-use std::sync::{Arc, Weak};
+use std::net::IpAddr;
+use std::sync::{Arc, OnceLock, Weak};
 
 use farside_model::grant::has_export_label;
 use farside_model::{ClusterGrantSpec, ExportedService, ObjectKey, Problem, Reason, keys};
@@ -18,7 +18,8 @@ use super::LabelFilter;
 use super::balancer::Balancer;
 use super::departures::Departures;
 use super::feed::{Inbox, News};
-use crate::export::{Declaration, Slice};
+use super::review::Unexported;
+use crate::export::{Declaration, Slice, cluster_ips};
 use crate::stream::MAX_ENTRY_BYTES;
 use crate::{Denial, Export};
 
@@ -32,15 +33,18 @@ pub(super) type Id = u64;
 pub(super) struct State {
     ids: RandomState,
     /// Takes the place of export labels and grants.
-    filter: Option<LabelFilter>,
+    pub filter: Option<LabelFilter>,
     with_resource_versions: bool,
     grants: HashMap<String, Grant>,
     pub records: HashMap<Id, Record>,
     pub departures: Departures,
+    pub unexported: Unexported,
     /// By Service, each with its own id.
-    slices: HashMap<Id, Vec<(Id, Slice)>>,
-    service_of_slice: HashMap<Id, Id>,
-    cluster_ips: HashSet<IpAddr>,
+    pub slices: HashMap<Id, Vec<(Id, Slice)>>,
+    pub service_of_slice: HashMap<Id, Id>,
+    /// Each address in a hand-written slice, with that slice.
+    pub hand_written: BTreeSet<(IpAddr, Id)>,
+    pub cluster_ips: HashMap<IpAddr, Id>,
     pub balancer: Balancer,
     services_listed: bool,
     slices_listed: bool,
@@ -50,9 +54,11 @@ pub(super) struct State {
 
 pub(super) struct Record {
     pub export: Arc<Export>,
-    /// The catalog entry, as JSON. A new allocation means a changed entry.
+    /// The catalog entry, as JSON. Followers share it.
     pub entry: Arc<str>,
-    without_endpoints: Box<ExportedService>,
+    pub without_endpoints: Box<ExportedService>,
+    /// Found when someone first asks.
+    pub problems: OnceLock<Vec<Problem>>,
 }
 
 #[derive(PartialEq)]
@@ -82,6 +88,10 @@ impl State {
         self.filter.is_some() || self.grants.contains_key(peer)
     }
 
+    pub fn peers(&self) -> impl Iterator<Item = &str> {
+        self.grants.keys().map(String::as_str)
+    }
+
     pub fn visible(&self, peer: &str, id: Id) -> Option<&Record> {
         let record = self.records.get(&id)?;
         let service = record.export.declaration();
@@ -90,10 +100,6 @@ impl State {
             open && service.labelled || grant.services.contains(&id)
         };
         (self.filter.is_some() || self.grants.get(peer).is_some_and(covers)).then_some(record)
-    }
-
-    pub fn is_service_address(&self, address: SocketAddr) -> bool {
-        self.cluster_ips.contains(&address.ip()) || self.balancer.has(address)
     }
 
     /// Returns whether the Services must be listed again.
@@ -134,9 +140,12 @@ impl State {
                 for address in cluster_ips(&service) {
                     self.cluster_ips.remove(&address);
                 }
+                self.tell_of_addresses(cluster_ips(&service));
+                self.unexported.forget(&service.metadata);
                 self.remove_record(self.id_of(&service.metadata));
             }
             Change::ListEnd(present) => {
+                self.unexported.keep_only(&present);
                 let before = self.records.len();
                 self.records.retain(|_, record| present.contains(record.export.key()));
                 let vanished = self.records.len() < before;
@@ -178,9 +187,11 @@ impl State {
 
     fn put_service(&mut self, service: Service) {
         let id = self.id_of(&service.metadata);
-        self.cluster_ips.extend(cluster_ips(&service));
-        if id == self.id(keys::NAMESPACE, keys::GATEWAY) {
+        self.cluster_ips.extend(cluster_ips(&service).map(|address| (address, id)));
+        self.tell_of_addresses(cluster_ips(&service));
+        if id == self.gateway_id() {
             self.balancer.update(&service);
+            self.tell(News::Anything);
         }
         let labels = service.labels();
         let is_mirror = labels.get(keys::MANAGED_BY).is_some_and(|by| by == keys::MANAGER)
@@ -189,6 +200,12 @@ impl State {
             Some(selects) => selects(labels),
             None => has_export_label(labels) || self.is_named(id),
         };
+        // Mirrors carry farside's own marks, and a peer's Services are not ours to review.
+        if is_mirror || exported || self.with_resource_versions {
+            self.unexported.forget(&service.metadata);
+        } else {
+            self.unexported.note(&service);
+        }
         if is_mirror || !exported {
             return self.remove_record(id);
         }
@@ -217,12 +234,14 @@ impl State {
         if let Some(service) = old_service
             && let Some(slices) = self.slices.get_mut(&service)
         {
-            slices.retain(|(known, _)| *known != id);
+            let old = slices.extract_if(.., |(known, _)| *known == id).next();
             if slices.is_empty() {
                 self.slices.remove(&service);
             }
+            old.iter().for_each(|(_, old)| self.note_slice(service, id, old, false));
         }
         let new_service = placed.map(|(service, slice)| {
+            self.note_slice(service, id, &slice, true);
             let slices = self.slices.entry(service).or_default();
             slices.reserve_exact(1);
             slices.push((id, slice));
@@ -244,18 +263,20 @@ impl State {
         let json = to_json(export.complete((*bare).clone()));
         let earlier = self.records.remove(&id);
         let regranted = earlier.as_ref().is_some_and(|record| export.may_withdraw(&record.export));
+        // What one peer is told also depends on who may call, and on hand-written addresses.
+        let by_hand = export.by_hand || earlier.as_ref().is_some_and(|r| r.export.by_hand);
         let unchanged = earlier.map(|record| record.entry).filter(|entry| **entry == *json);
+        let is_news = unchanged.is_none() || regranted || by_hand;
         self.withdrawals += u64::from(regranted);
-        let unchanged = unchanged.filter(|_| !regranted);
-        if unchanged.is_none() {
-            self.tell(News::Of(id));
-        }
         let entry = unchanged.unwrap_or_else(|| json.into());
-        self.records
-            .insert(id, Record { export: Arc::new(export), entry, without_endpoints: bare });
+        let (export, problems) = (Arc::new(export), OnceLock::new());
+        self.records.insert(id, Record { export, entry, without_endpoints: bare, problems });
+        if is_news {
+            self.tell_of(id);
+        }
     }
 
-    fn tell(&mut self, news: News) {
+    pub fn tell(&mut self, news: News) {
         self.followers.retain(|inbox| inbox.upgrade().inspect(|inbox| inbox.note(news)).is_some());
     }
 
@@ -263,7 +284,7 @@ impl State {
         self.grants.values().any(|grant| grant.services.contains(&id))
     }
 
-    fn id(&self, namespace: &str, name: &str) -> Id {
+    pub fn id(&self, namespace: &str, name: &str) -> Id {
         self.ids.hash_one((namespace, name))
     }
 
@@ -288,11 +309,4 @@ fn to_json(entry: ExportedService) -> String {
     let stub =
         ExportedService { namespace, name, labels, fault: Some(fault), ..Default::default() };
     serde_json::to_string(&stub).unwrap_or_default()
-}
-
-fn cluster_ips(service: &Service) -> impl Iterator<Item = IpAddr> {
-    let specs = service.spec.iter();
-    let addresses =
-        specs.flat_map(|spec| spec.cluster_ips.iter().flatten().chain(&spec.cluster_ip));
-    addresses.filter_map(|address| address.parse().ok())
 }

@@ -6,7 +6,7 @@ use tokio::time::Instant;
 
 use super::passes::{Applied, Outcome, PassId, Purpose};
 use super::queue::Priority;
-use super::setbacks::Setbacks;
+use super::setbacks::{Setbacks, is_for_a_terminating_namespace};
 use super::{Engine, sorted};
 use crate::clock::Now;
 
@@ -75,6 +75,12 @@ impl Engine {
         };
         let mut touched = Vec::new();
         for applied in results {
+            if let (Outcome::Stored(Object::Namespace(_)), Some(source)) =
+                (&applied.outcome, unit.as_ref().and_then(Unit::source))
+            {
+                let name = applied.object.key.name.clone();
+                self.created_namespaces.insert(name, source.link.clone());
+            }
             if let Some(federation) = &mut self.federation {
                 touched.extend(federation.absorb(&applied));
             }
@@ -107,7 +113,10 @@ fn absorb(world: &mut World, setbacks: &mut Setbacks, applied: Applied, now: Ins
         Outcome::Deleted | Outcome::Stale(None) => None,
         Outcome::Throttled(_) => return Vec::new(),
         Outcome::Refused(cause) => {
-            tracing::warn!(%object, ?verb, cause, "the API server refused a write");
+            // Whatever was on its way there is refused, and the next plan reports the namespace.
+            if !is_for_a_terminating_namespace(&cause) {
+                tracing::warn!(%object, ?verb, cause, "the API server refused a write");
+            }
             setbacks.refused(&object, verb, &cause, now);
             return Vec::new();
         }

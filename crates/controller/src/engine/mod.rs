@@ -12,7 +12,7 @@ mod setbacks;
 mod summary;
 mod work;
 
-use std::collections::{BTreeSet, HashMap, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, HashMap, VecDeque};
 use std::sync::Arc;
 
 use farside_model::report::ServedRoutes;
@@ -49,6 +49,8 @@ pub struct Engine {
     unblock_at: Option<Instant>,
     table: Progress,
     revision: u64,
+    /// Each with the link that it was for, until it is taken.
+    created_namespaces: BTreeMap<String, ClusterName>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -80,6 +82,7 @@ impl Engine {
             unblock_at: None,
             table: Progress::default(),
             revision: 0,
+            created_namespaces: BTreeMap::new(),
         }
     }
 
@@ -120,11 +123,17 @@ impl Engine {
         current.take(stale).count() == stale
     }
 
-    /// Why the route table cannot be written.
+    /// One of the namespaces that it has created, with the link that it was for.
+    pub fn take_created_namespace(&mut self) -> Option<(String, ClusterName)> {
+        self.created_namespaces.pop_first()
+    }
+
+    /// Why the route table cannot be written, or served.
     pub fn table_problem(&self) -> Option<Problem> {
         let fault = self.world.routes.fault();
         let unreadable = fault.map(|f| Problem::of(Reason::RouteTableUnreadable, f.to_string()));
-        unreadable.or_else(|| self.table.setbacks.problem().cloned())
+        let unwritten = unreadable.or_else(|| self.table.setbacks.problem().cloned());
+        unwritten.or_else(|| self.world.routes.excess())
     }
 
     pub fn set_dialect(&mut self, dialect: Arc<dyn Dialect>) {
@@ -167,9 +176,11 @@ impl Engine {
 
     /// Takes what every gateway serves.
     pub fn note_served(&mut self, gateways: &[ServedRoutes], now: Now) {
+        let excess = self.world.routes.excess();
         if self.world.routes.note_served(gateways) {
             self.unblock_at.get_or_insert(now.instant);
         }
+        self.revision += u64::from(self.world.routes.excess() != excess);
     }
 }
 

@@ -138,10 +138,16 @@ impl History {
     }
 }
 
+pub fn is_for_a_terminating_namespace(cause: &str) -> bool {
+    cause.contains("because it is being terminated")
+}
+
 fn refusal(object: &ObjectRef, verb: Verb, cause: &str) -> Problem {
     let has = |words: &str| cause.contains(words);
     let reason = if has("exceeded quota") {
         Reason::QuotaExceeded
+    } else if is_for_a_terminating_namespace(cause) {
+        Reason::TerminatingNamespace
     } else if has("webhook") || has("AdmissionPolicy") {
         Reason::AdmissionDenied
     } else if has("failed to allocate") {
@@ -222,6 +228,10 @@ mod tests {
                 "NoClusterIP",
             ),
             ("services is forbidden: User \"u\" cannot create resource \"services\"", "Forbidden"),
+            (
+                "no new content in namespace db because it is being terminated",
+                "TerminatingNamespace",
+            ),
             ("something new", "WriteRefused"),
         ] {
             assert_eq!(refusal(&object, Verb::Create, cause).reason, reason);

@@ -23,6 +23,8 @@ pub struct Gateways {
     pub served: Table,
     /// What one whose watch is stuck still serves.
     pub lagging: Option<Table>,
+    /// What they say of their limit on open files. Older ones say nothing.
+    pub max_routes: Option<usize>,
     /// How often a port has gone to another route than the one that it last had.
     pub ports_reused: usize,
     last_routes: BTreeMap<u16, Route>,
@@ -142,6 +144,7 @@ impl Sim {
         if self.term.take_poll(self.now.instant).is_some() {
             let report = |table: &Table| ServedRoutes {
                 generations: table.iter().map(|(port, shard)| (*port, shard.generation)).collect(),
+                max_routes: self.gateways.max_routes,
             };
             let reports: Vec<_> = self.gateways.tables().map(report).collect();
             self.term.engine.note_served(&reports, self.now);

@@ -81,6 +81,7 @@ impl History {
             sim.gateways.serve(&map);
             sim.store.put(map);
         }
+        sim.gateways.max_routes = (seed % 2 == 1).then_some(1000);
         let (settled, covered) = Default::default();
         let rng = Rng::with_seed(seed);
         Self { sim, rng, foreign, settled, pods_made: 0, covered }
@@ -229,6 +230,9 @@ impl History {
             assert_eq!(pod.told, Some(!pod.terminating), "the rollout waits for {name}");
         }
 
+        let renamed = sim.findings().iter().filter(|line| line.ends_with("MirrorRenamed")).count();
+        *self.covered.entry("mirrors that a pod mirror displaced").or_default() += renamed;
+
         sim.restart();
         let mut writes = sim.settle();
         // A retained pod mirror can outlast its route, which a new leader notes as unconfirmed.
@@ -254,13 +258,8 @@ impl History {
                 for pod in &export.pods {
                     let route = source.route(Some(&pod.hostname), 80);
                     let mirror = report.pods.iter().find(|mirror| mirror.hostname == pod.hostname);
-                    // A root can lose its name to an older pod mirror, which is then reported.
                     let (Some(mirror), Some(root)) = (mirror, &report.mirror) else {
-                        assert!(
-                            sim.findings().contains(&format!("{source} NameConflict")),
-                            "{route} has no mirror"
-                        );
-                        continue;
+                        panic!("{route} has no mirror");
                     };
                     assert_eq!(
                         sim.dial(&format!("{}/{}", root.namespace, mirror.mirror), 80),
@@ -287,7 +286,8 @@ impl History {
 
 fn random_export(rng: &mut Rng, name: &str) -> ExportedService {
     if rng.u8(..8) == 0 {
-        return ExportedService { ready: rng.bool(), ..ordinary(name) };
+        let state = rng.u8(..3);
+        return ExportedService { ready: state == 0, terminating: state == 1, ..ordinary(name) };
     }
     let states = HOSTNAMES.map(|hostname| (hostname, rng.u8(..6)));
     let present = states.iter().filter(|(_, state)| *state > 0);

@@ -21,7 +21,7 @@ pub struct Gateways {
 #[serde(rename_all = "camelCase")]
 struct Row<'a> {
     link: &'a str,
-    /// Null if no controller says.
+    /// Whether both the catalog and the traffic get through. Null if no controller says.
     alive: Option<bool>,
     services: usize,
     round_trip_ms: Option<f64>,
@@ -34,6 +34,9 @@ impl Gateways {
         let cluster = cluster.connect().await?;
         let survey = Survey::of_installed(&cluster).await?;
         survey.warn_if_stale();
+        for link in survey.links.iter().filter(|link| link.fault().is_none()) {
+            link.report.path_problem.iter().for_each(output::warning);
+        }
         let rows: Vec<_> = survey.links.iter().map(Row::of).collect();
         if self.output.is_json() {
             return output::json(&rows);
@@ -56,11 +59,11 @@ impl<'a> Row<'a> {
     fn of(link: &'a SurveyedLink) -> Self {
         Self {
             link: link.name(),
-            alive: link.live.then_some(link.report.connected),
+            alive: link.live.then_some(link.fault().is_none()),
             services: link.mirrored,
-            round_trip_ms: link.report.round_trip_ms.filter(|_| link.report.connected),
+            round_trip_ms: link.report.round_trip_ms.filter(|_| link.fault().is_none()),
             addresses: &link.spec.gateway_addresses,
-            problem: link.outage(),
+            problem: link.fault(),
         }
     }
 

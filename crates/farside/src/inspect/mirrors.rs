@@ -3,11 +3,11 @@
 use anyhow::{bail, ensure};
 use clap::Args;
 use farside_model::report::ServiceReport;
-use farside_model::{ObjectKey, Problem};
+use farside_model::{ObjectKey, Problem, Reason};
 use serde::Serialize;
 
-use super::explain;
 use super::survey::{Survey, SurveyedLink};
+use super::{domain, explain};
 use crate::cluster::ClusterArgs;
 use crate::output::{self, OutputArgs};
 
@@ -34,6 +34,8 @@ struct Row<'a> {
     service: &'a ServiceReport,
     /// The Service's names, then each ready pod's.
     dns_names: Vec<String>,
+    /// While there is one, connections may fail, and readiness is only what the peer last said.
+    link_problem: Option<Problem>,
     #[serde(skip)]
     from: &'a SurveyedLink,
 }
@@ -52,8 +54,11 @@ impl Mirrors {
         if let (true, Err(problem)) = (links.iter().any(|link| !link.live), &survey.leader) {
             bail!("only the controller knows all mirrors, and {problem}");
         }
-        for (link, outage) in links.iter().filter_map(|link| Some((link.name(), link.outage()?))) {
-            output::warning(format_args!("{link} is down, so its list may be old: {outage}"));
+        for link in &links {
+            let Some(fault) = link.fault() else { continue };
+            let effect =
+                if link.report.connected { "calls may fail" } else { "its list may be old" };
+            output::warning(format_args!("{} is down, so {effect}: {fault}", link.name()));
         }
         let mut rows: Vec<_> = survey
             .services()
@@ -68,6 +73,12 @@ impl Mirrors {
         if rows.is_empty() {
             output::progress("no mirrors; label a peer's Service mirror.linkerd.io/exported=true");
             return Ok(());
+        }
+        if survey.installation.is_some()
+            && let Err(problem) = domain::verify(&cluster, survey.domain()).await
+            && problem.is(Reason::WrongClusterDomain)
+        {
+            output::warning(format_args!("these names do not resolve: {problem}"));
         }
         let header = ["NAMESPACE", "MIRROR", "SOURCE", "KIND", "READY", "PROBLEM", "DNS NAMES"];
         output::table(&header, rows.iter().map(|row| row.cells(survey.domain())))?;
@@ -91,7 +102,7 @@ impl<'a> Row<'a> {
             let name = |root| format!("{}.{}", pod.hostname, explain::dns_name(root, domain));
             dns_names.extend(roots.map(name));
         }
-        Self { link: link.name(), service, dns_names, from: link }
+        Self { link: link.name(), service, dns_names, link_problem: link.fault(), from: link }
     }
 
     fn namespace(&self) -> &'a str {
@@ -106,8 +117,11 @@ impl<'a> Row<'a> {
         let ServiceReport { mirror, headless, ready, pods, problems, .. } = self.service;
         let present = pods.iter().filter(|pod| !pod.retained).count();
         let pods_ready = pods.iter().filter(|pod| pod.ready).count();
+        let is_cut = self.link_problem.is_some();
         let (kind, ready, prefix) = match (mirror, headless) {
             (None, _) => ("-", "-".to_owned(), ""),
+            (_, true) if is_cut => ("Headless", format!("?/{present}"), "[POD.]"),
+            (_, false) if is_cut => ("ClusterIP", "?".to_owned(), ""),
             (_, true) => ("Headless", format!("{pods_ready}/{present}"), "[POD.]"),
             (_, false) => ("ClusterIP", if *ready { "yes" } else { "no" }.to_owned(), ""),
         };
@@ -120,7 +134,7 @@ impl<'a> Row<'a> {
             self.source(),
             kind.to_owned(),
             ready,
-            or_dash(problems.first().map(|problem| problem.reason.clone())),
+            or_dash(problems.first().or(self.link_problem.as_ref()).map(|p| p.reason.clone())),
             or_dash(names.reduce(|a, b| format!("{a},{b}"))),
         ]
     }
@@ -142,4 +156,29 @@ impl<'a> Row<'a> {
 
 fn roots(service: &ServiceReport) -> impl Iterator<Item = &ObjectKey> {
     service.mirror.iter().chain(service.original_name.as_ref().map(|name| &name.service))
+}
+
+#[cfg(test)]
+mod tests {
+    use farside_model::report::PodReport;
+
+    use super::*;
+
+    #[test]
+    fn no_pod_counts_as_ready_over_a_link_that_carries_nothing() {
+        let pods = vec![PodReport { ready: true, ..PodReport::default() }; 3];
+        let mirror = Some(ObjectKey::new("db", "set-west"));
+        let service = ServiceReport { mirror, headless: true, pods, ..ServiceReport::default() };
+        for (connected, path, expected) in [
+            (true, None, ["3/3", "-"]),
+            (true, Some(Reason::GatewaySilent), ["3/3", "-"]),
+            (true, Some(Reason::NoGateway), ["?/3", "NoGateway"]),
+            (false, None, ["?/3", "NotConnected"]),
+        ] {
+            let mut link = SurveyedLink::default();
+            link.report.connected = connected;
+            link.report.path_problem = path.map(|reason| Problem::of(reason, ""));
+            assert_eq!(Row::new(&link, &service, "").cells("")[4..6], expected);
+        }
+    }
 }

@@ -3,11 +3,15 @@
 
 mod check;
 mod dns;
+mod domain;
 mod explain;
+mod exports;
 mod forward;
 mod gateways;
 mod linkerd;
 mod mirrors;
+mod offering;
+mod resolver;
 mod survey;
 mod trace;
 
@@ -19,6 +23,8 @@ pub enum Command {
     Gateways(gateways::Gateways),
     /// Show each mirror: its source, pods, DNS names and problems
     Mirrors(mirrors::Mirrors),
+    /// Show what this cluster offers: to whom, on which ports, and what is wrong
+    Exports(exports::Exports),
     /// Check the installation, certificates, links and mirrors, and say how to mend what fails
     Check(check::Check),
     /// Follow one DNS name hop by hop to its pod, and show the first hop that fails
@@ -32,6 +38,7 @@ impl Command {
         match self {
             Self::Gateways(command) => command.run(cluster).await,
             Self::Mirrors(command) => command.run(cluster).await,
+            Self::Exports(command) => command.run(cluster).await,
             Self::Check(command) => command.run(cluster).await,
             Self::Trace(command) => command.run(cluster).await,
             Self::Dns(command) => command.run(cluster).await,

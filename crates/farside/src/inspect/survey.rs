@@ -1,9 +1,9 @@
 //! What is known of a cluster's links: from the leading controller, or else from their status.
 
 use anyhow::Context;
-use farside_model::link::CONNECTED;
+use farside_model::link::{CONNECTED, REACHABLE};
 use farside_model::report::{LINKS_PATH, LinkReport, ServiceReport};
-use farside_model::{ClusterLink, ClusterLinkSpec, Problem, Reason, keys};
+use farside_model::{ClusterLink, ClusterLinkSpec, Problem, Reason, Severity, keys};
 use k8s_openapi::api::coordination::v1::Lease;
 use k8s_openapi::api::core::v1::Pod;
 use kube::ResourceExt;
@@ -97,7 +97,13 @@ impl SurveyedLink {
         &self.report.name
     }
 
-    /// Why it is down, if it is.
+    /// Why its mirrors cannot be relied on: the catalog or the traffic does not get through.
+    pub fn fault(&self) -> Option<Problem> {
+        let blockage = self.report.path_problem.clone();
+        self.outage().or(blockage.filter(|problem| problem.severity() == Severity::Failure))
+    }
+
+    /// Why its catalog is not being received, if it is not.
     pub fn outage(&self) -> Option<Problem> {
         let waiting = || {
             let message = format!("the link to {} has not connected yet", self.name());
@@ -140,6 +146,8 @@ fn stored_report(object: &ClusterLink) -> LinkReport {
         report.problem = (!report.connected)
             .then(|| Problem::of_condition(&condition.reason, &condition.message));
     }
+    let path = status.condition(REACHABLE).filter(|condition| condition.status == "False");
+    report.path_problem = path.map(|path| Problem::of_condition(&path.reason, &path.message));
     report.peer.version = status.peer_version;
     for listed in status.problems {
         let Ok(source) = listed.service.parse() else { continue };

@@ -10,6 +10,7 @@ use kube::api::{Patch, PatchParams, PostParams};
 use kube::{CustomResourceExt, Resource};
 use serde_json::{Map, Value, json};
 
+use super::install::apply;
 use super::objects::{self, FIELD_MANAGER};
 use super::schema;
 use super::wait::{Patience, Progress};
@@ -56,12 +57,22 @@ impl Member {
             }
             let status = maps.get_opt(identity::STATUS_CONFIG_MAP).await?;
             let problem = status.and_then(|map| identity::Status::from_config_map(&map)?.problem);
-            let unstarted = "its controller has not started; `farside check` there says why";
-            Ok(Progress::Pending(problem.map_or(unstarted.into(), |problem| problem.to_string())))
+            Ok(Progress::Pending(match problem {
+                Some(problem) => problem.to_string(),
+                None => self.why_unpublished().await,
+            }))
         };
         let what = format!("the trust roots of {}", self.name());
         let pem = patience.wait_for(&what, published).await?;
         Ok(TrustRoots::from_pem(pem).with_context(|| format!("{what} are damaged"))?.to_pem())
+    }
+
+    /// Right after an install nothing is wrong, so only a fault that can be seen is called one.
+    async fn why_unpublished(&self) -> String {
+        match apply::hindrance(&self.cluster, keys::CONTROLLER, keys::CONTROLLER_PODS).await {
+            Ok(Some(hindrance)) => format!("its controller cannot start: {hindrance}"),
+            Ok(None) | Err(_) => "its controller is starting".to_owned(),
+        }
     }
 }
 

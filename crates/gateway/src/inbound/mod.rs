@@ -1,6 +1,6 @@
 //! The exporting half: decides what a peer opens, and connects it to a pod.
 
-mod guard;
+mod follow;
 mod permit;
 
 use std::collections::HashMap;
@@ -8,7 +8,7 @@ use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
 use std::time::Duration;
 
-use farside_catalog::Catalog;
+use farside_catalog::{Catalog, Export};
 use farside_model::catalog::PeerInfo;
 use farside_tunnel::certs::Credentials;
 use farside_tunnel::{
@@ -72,7 +72,8 @@ impl Handler for Inbound {
     fn permit(&self, peer: &Arc<str>, target: &Target) -> Box<dyn Permit> {
         let Target::Connect(to) = target else { return Box::new(()) };
         let (catalog, decided_at) = (Arc::clone(&self.catalog), self.catalog.withdrawals());
-        Box::new(Decision { catalog, peer: Arc::clone(peer), destination: to.clone(), decided_at })
+        let (destination, followed) = (to.clone(), follow::destinations(&catalog, peer, to));
+        Box::new(Decision { catalog, peer: Arc::clone(peer), destination, followed, decided_at })
     }
 
     fn refused(&self, peer: Option<&str>, from: SocketAddr, refusal: &Refusal) {
@@ -135,9 +136,13 @@ impl Inbound {
         };
         let denied = |denial| refuse(refusal(denial, &peer, &to));
         let export = export.map_err(denied)?;
-        let turn = client.and_then(|client| export.turn_of(client));
-        let turn = turn.unwrap_or_else(|| fastrand::usize(..));
-        let addresses = decide(&export, &peer, &to, turn).map_err(denied)?;
+        let turn = |export: &Export| {
+            let turn = client.and_then(|client| export.turn_of(client));
+            turn.unwrap_or_else(|| fastrand::usize(..))
+        };
+        let addresses = decide(&export, &peer, &to, turn(&export)).map_err(denied)?;
+        let addresses =
+            follow::to_pods(&self.catalog, &export, &peer, &to, addresses, turn).map_err(refuse)?;
         let overloaded = || Refusal::new(Reason::Overloaded, "the gateway is short of descriptors");
         let mut ticket = meter.admit().ok_or_else(|| refuse(overloaded()))?;
         let (socket, endpoint) = self.dial(&addresses, &to).await.map_err(refuse)?;
@@ -181,7 +186,7 @@ impl Inbound {
 
     /// A gateway pod, or a Service that leads to one, would be transit to a third cluster.
     fn forbidden_kind(&self, address: SocketAddr) -> Option<&'static str> {
-        guard::forbidden_kind(address.ip())
+        farside_catalog::forbidden_kind(address.ip())
             .or_else(|| self.pods.is_gateway(address.ip()).then_some("a gateway pod"))
             .or_else(|| self.catalog.is_service_address(address).then_some("a Service's address"))
     }

@@ -13,6 +13,8 @@ pub(super) struct Decision {
     pub catalog: Arc<Catalog>,
     pub peer: Arc<str>,
     pub destination: Destination,
+    /// The other Services that the destination led to when the connection opened.
+    pub followed: Vec<Destination>,
     /// The catalog's count of withdrawals when this was last decided.
     pub decided_at: u64,
 }
@@ -69,12 +71,13 @@ impl Permit for Decision {
         if std::mem::replace(&mut self.decided_at, withdrawals) == withdrawals {
             return false;
         }
-        let to = &self.destination;
-        let export = self.catalog.export(&self.peer, &to.namespace, &to.service);
-        // A pod that is unready or leaving finishes its connections, as it does within a cluster.
-        !matches!(
-            export.and_then(|export| decide(&export, &self.peer, to, 0)),
-            Ok(_) | Err(Denial::NoSuchPod | Denial::NoReadyEndpoint)
-        )
+        std::iter::once(&self.destination).chain(&self.followed).any(|to| {
+            let export = self.catalog.export(&self.peer, &to.namespace, &to.service);
+            // A pod that is unready or leaving finishes its connections, as it does within a cluster.
+            !matches!(
+                export.and_then(|export| decide(&export, &self.peer, to, 0)),
+                Ok(_) | Err(Denial::NoSuchPod | Denial::NoReadyEndpoint)
+            )
+        })
     }
 }

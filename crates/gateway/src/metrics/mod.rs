@@ -5,7 +5,7 @@
 mod page;
 mod throttle;
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::fmt::Display;
 use std::hash::{BuildHasher, RandomState};
 use std::sync::Arc;
@@ -15,6 +15,7 @@ use std::time::Duration;
 use farside_model::ObjectKey;
 use farside_tunnel::{Ending, Observer};
 use parking_lot::{Mutex, RwLock};
+use tokio::time::Instant;
 
 pub(crate) use self::page::page;
 pub(crate) use self::throttle::Throttle;
@@ -48,6 +49,8 @@ pub(crate) struct Meter {
     to_peer: AtomicU64,
     from_peer: AtomicU64,
     refusals: Mutex<Tally>,
+    /// By reason.
+    last_refused: Mutex<BTreeMap<&'static str, Instant>>,
     /// Counted only in the meter of a peer alone.
     probes: Mutex<Tally>,
     /// Its activity at the last sweep.
@@ -99,6 +102,7 @@ impl Meters {
             to_peer: AtomicU64::new(0),
             from_peer: AtomicU64::new(0),
             refusals: Mutex::default(),
+            last_refused: Mutex::default(),
             probes: Mutex::default(),
             swept_at: AtomicU64::new(0),
         };
@@ -161,6 +165,7 @@ impl Meter {
     }
 
     pub fn refuse(&self, reason: &'static str, caller: impl Display, cause: impl Display) {
+        self.last_refused.lock().insert(reason, Instant::now());
         self.refusals.lock().add(reason);
         let (lines, period) = REFUSALS_LOGGED;
         let passed = self.peer.logs.lock().entry(reason).or_default().pass(lines, period);

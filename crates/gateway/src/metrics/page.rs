@@ -68,6 +68,12 @@ impl Collector for Reading {
             tally.map(|(reason, count)| (m.labels(Some(("reason", reason))), count))
         });
         family(out, "farside_gateway_refusals", Counter, "Connections refused", refusals)?;
+        let ages = meters().flat_map(|m| {
+            let last = m.last_refused.lock().clone().into_iter();
+            last.map(|(reason, at)| (m.labels(Some(("reason", reason))), at.elapsed().as_secs()))
+        });
+        let name = "farside_gateway_last_refusal_age_seconds";
+        family(out, name, Gauge, "Time since a connection was last refused", ages)?;
         let probes = meters().flat_map(|m| {
             let tally = m.probes.lock().clone().0.into_iter();
             tally.map(|(outcome, n)| (vec![("peer", &*m.peer.name), ("outcome", outcome)], n))

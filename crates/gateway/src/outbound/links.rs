@@ -4,12 +4,16 @@ use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
+use farside_catalog::problem_of;
 use farside_model::link::{Clients, GatewayProtocol};
+use farside_model::report::TunnelReport;
 use farside_model::{ClusterLinkSpec, Problem, Reason};
 use farside_tunnel::certs::{Credentials, TrustRoots};
 use farside_tunnel::{Budget, Caller, Client, ClientConfig, Replica};
 use parking_lot::{Mutex, RwLock};
 use tokio::runtime::Handle;
+
+use super::linkerd::Handshakes;
 
 pub(crate) struct Links {
     live: RwLock<HashMap<String, Arc<OutboundLink>>>,
@@ -27,6 +31,7 @@ struct Given {
 
 pub(crate) struct OutboundLink {
     pub dialer: Dialer,
+    handshakes: Handshakes,
     namespace_map: BTreeMap<String, String>,
     /// Outlives edits of the link, so that open connections see it change.
     pub same_namespace_only: Arc<AtomicBool>,
@@ -68,6 +73,19 @@ impl Links {
         };
         let links = self.live.read();
         links.iter().filter_map(|(peer, link)| Some((peer.clone(), count(link)?))).collect()
+    }
+
+    /// Whether each peer is reached at the addresses that its link has now. It does not wait.
+    pub fn report(&self) -> Vec<TunnelReport> {
+        let report = |(peer, link): (&String, &Arc<OutboundLink>)| {
+            let problem = match &link.dialer {
+                Dialer::Farside(client) => client.confirm().err().map(|why| problem_of(peer, &why)),
+                Dialer::Linkerd(client) => link.handshakes.problem(client),
+                Dialer::Unusable(problem) => Some(problem.clone()),
+            };
+            TunnelReport { link: peer.clone(), problem }
+        };
+        self.live.read().iter().map(report).collect()
     }
 
     /// Removing a link resets its connections.
@@ -115,6 +133,7 @@ impl Links {
         let dialer = self.dialer(peer, spec, credentials, earlier.as_ref().map(|l| &l.dialer));
         let link = OutboundLink {
             dialer: dialer.unwrap_or_else(Dialer::Unusable),
+            handshakes: Handshakes::default(),
             namespace_map: spec.namespace_map.clone(),
             same_namespace_only: earlier
                 .map_or_else(Arc::default, |l| l.same_namespace_only.clone()),

@@ -83,7 +83,8 @@ impl Routes {
     }
 
     pub async fn served(&self) -> ServedRoutes {
-        ServedRoutes { generations: self.table.lock().await.generations.clone() }
+        let generations = self.table.lock().await.generations.clone();
+        ServedRoutes { generations, max_routes: Some(self.descriptors.max_listeners()) }
     }
 
     /// How many ports listen, and how many should and do not.
@@ -181,6 +182,7 @@ mod tests {
         routes.put(shard(2, &ports[3..])).await;
         routes.retry_failed().await;
         assert_eq!(routes.counts().await, (11, 0));
-        assert_eq!(routes.served().await.generations[&first_port], 2);
+        let served = routes.served().await;
+        assert_eq!((served.generations[&first_port], served.max_routes), (2, Some(11)));
     }
 }

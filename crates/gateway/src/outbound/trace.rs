@@ -67,6 +67,7 @@ impl Hops {
     ) -> Result<(), Failure> {
         let peer = route.link.as_str();
         let answer = client.probe(to).await;
+        let answer = client.confirm().and(answer);
         let failed_hop = answer.as_ref().err().map(|refusal| hop_of(refusal.reason));
         let tunnel = match client.status() {
             Ok(up) => format!("{peer} at {}, {:.1?} away", up.address, up.round_trip),

@@ -37,6 +37,10 @@ reasons! {
         StatusUnconfirmed: Warning, "mend the controller first";
         /// The command, the cluster or a peer runs another version.
         VersionDiffers: Warning, "they work together; upgrade the older one when it suits";
+        /// farside was given another cluster domain than the cluster's DNS serves, or a link's
+        /// `clusterDomain` is not the one that its peer names.
+        WrongClusterDomain: Failure,
+            "run `farside install --cluster-domain DOMAIN` or `helm upgrade` with the real one";
         /// `check` could not read something. Only a warning for the RBAC reviews and the gateways'
         /// counters.
         NotChecked: Failure, "run the check again as a user who may";
@@ -128,6 +132,10 @@ reasons! {
         Unreachable: Failure,
             "check the link's gatewayAddresses, that the peer's gateway is running, and firewalls, \
              source ranges and NetworkPolicies on the way";
+        /// A gateway pod does not tell the controller whether it reaches the peers, so the link's
+        /// Reachable condition is unknown. A pod of an older release never does.
+        GatewaySilent: Warning,
+            "finish the upgrade, or let the controller reach port 9990 of the gateway pods";
         /// The exporter has no grant for this cluster. `farside link --into` makes one too.
         NoGrant: Failure,
             "run `farside allow` against this cluster, and apply its output in the peer";
@@ -185,6 +193,8 @@ reasons! {
         EmptyGrant: Warning, "list namespaces or services in it";
         /// A grant names a Service that does not exist. In a trace, no peer offers the name.
         NoSuchService: Warning, "create the Service, or correct the grant";
+        /// In the exporter: a grant names a namespace that does not exist.
+        NoSuchNamespace: Warning, "create the namespace, or correct the grant";
         /// The Service has no visible TCP port.
         NoTcpPort: Failure,
             "declare one or, on a headless Service, list its pods' ports in the annotation \
@@ -211,11 +221,16 @@ reasons! {
         /// A port that is not TCP is left out.
         UnsupportedProtocol: Warning,
             "use TCP, or list them in the annotation farside.dev/hide-ports";
-        /// Endpoints without a hostname are left out.
+        /// Endpoints without a hostname are left out. If none has one, they share one address.
         UnnamedPods: Warning,
             "give them one, or annotate the Service with farside.dev/pod-names: \"true\"";
         /// A pod that serves none of the Service's TCP ports is left out.
         PodWithoutPorts: Warning, "give its container the ports that targetPort names";
+        /// A hostname or an endpoint of a headless Service has several addresses, and the mirror
+        /// leads to one.
+        SeveralAddresses: Warning, "give each address an endpoint and a hostname of its own";
+        /// The Service has `internalTrafficPolicy: Local`, which a mirror cannot keep.
+        NodeLocalPolicy: Warning, "export a Service without that policy, if any pod may answer";
         /// An EndpointSlice of type FQDN is ignored.
         FqdnEndpoints: Warning, "list IP addresses in a slice of type IPv4 or IPv6";
         /// The peer no longer lists the Service, and was not seen to withdraw it. Its addresses are
@@ -232,6 +247,13 @@ reasons! {
         ProtectedNamespace: Failure, "map it to another one with the link's namespaceMap";
         /// A local Service has the mirror's name.
         NameConflict: Failure, "remove that Service, or choose another name in the link's names";
+        /// A pod mirror had the usual name first, so the Service's mirror has a longer one.
+        MirrorRenamed: Warning,
+            "use that name, or give the Service one with the link's names or originalNames";
+        /// A mirror's Service or slice was copied into another namespace, as by a restore.
+        CopiedMirror: Warning,
+            "delete the copies, and leave objects labelled velero.io/exclude-from-backup out of \
+             backups";
         /// A local Service has the original name, and does not consent to merging.
         OriginalNameConflict: Failure,
             "annotate that Service with farside.dev/merge: \"true\" or \"failover\", or take the \
@@ -248,7 +270,8 @@ reasons! {
         NoCommonPort: Failure, "declare the same ports in both clusters";
         /// The link or the namespace has as many mirrors as it may.
         LimitReached: Failure, "import less with the link's selector, or raise its maxServices";
-        /// All route ports are in use.
+        /// All route ports are in use, or the Service, its namespace or its link has its share of
+        /// them.
         NoRoutePort: Failure,
             "import fewer pods or ports; a freed port is reused once every gateway has let go of \
              it";
@@ -311,6 +334,7 @@ reasons! {
         /// The peer has no ready pod of the Service.
         NoReadyPods: Warning, "look at the pods there";
         /// The mirror lists no gateway, as when this cluster's gateways or controller are down.
+        /// On a link or an export: no gateway pod of this cluster is ready.
         NoGateway: Failure, "run `farside check`";
         /// The port has no route: the controller is down, or cannot write.
         NoRoute: Failure,
@@ -344,8 +368,11 @@ reasons! {
              farside.dev/hide-ports";
         /// The Service has no endpoint for that port.
         NoEndpoints: Failure, "check the Service's pods in the peer";
-        /// The endpoint has an address that no peer may reach, such as a ClusterIP or a gateway's.
-        ForbiddenEndpoint: Failure, "list pods' addresses as the endpoints";
+        /// The endpoint has an address that the peer may not reach, such as a gateway's, or that of
+        /// a Service which is not exported to it.
+        ForbiddenEndpoint: Failure,
+            "list pods' addresses as the endpoints, or export the Service that a headless one \
+             leads to";
         /// The peer's gateway cannot connect to the pod.
         PodUnreachable: Failure,
             "check that the pod listens on that port, and that NetworkPolicy in the peer admits \

@@ -79,6 +79,11 @@ impl Dialect for Linkerd {
         link.spec.mirrors_pods() && self.uses_gateway(export)
     }
 
+    /// Linkerd's controller finds a mirror by its name.
+    fn may_rename(&self) -> bool {
+        false
+    }
+
     /// The administrator gave this link credentials for the whole peer, and Linkerd has no such rule.
     fn may_write_into(&self, _namespace: &str) -> bool {
         true

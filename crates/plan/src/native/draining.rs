@@ -14,7 +14,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use super::slices::Gateways;
 use super::{Native, render, shared_name};
 use crate::dialect::Field;
-use crate::{Dialect, Identity, LinkState, Mirror, Plan, Rendered, World};
+use crate::{Dialect, Identity, LinkState, Mirror, Object, Plan, Rendered, Unit, World};
 
 /// Made by [`Native::with_draining`].
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -45,6 +45,10 @@ impl Dialect for WithDraining {
 
     fn identify_slice(&self, slice: &EndpointSlice, before: Option<&Identity>) -> Option<Identity> {
         self.native.identify_slice(slice, before)
+    }
+
+    fn identify_copy(&self, object: &Object) -> Option<Unit> {
+        self.native.identify_copy(object)
     }
 
     fn gone_since(&self, service: &Service) -> Option<Timestamp> {

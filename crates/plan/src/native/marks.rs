@@ -24,8 +24,10 @@ const COPIED_ANNOTATIONS: &str = "farside.dev/copied-annotations";
 pub const GONE_SINCE: &str = "farside.dev/gone-since";
 /// On a slice that lists gateways: `route port=remote port`, comma-separated.
 pub const ROUTES: &str = "farside.dev/routes";
-/// On such a slice while it lists none because the peer has no ready pod.
+/// On such a slice while the peer has no ready pod. With `true` it lists no gateway.
 pub const IDLE: &str = "farside.dev/idle";
+/// The value of [`IDLE`] while the peer has only terminating pods, and gateways are still listed.
+pub const TERMINATING: &str = "terminating";
 pub const LOCAL_HOSTNAMES: &str = "farside.dev/local-hostnames";
 pub const CREATED_FOR: &str = "farside.dev/created-for";
 
@@ -80,6 +82,15 @@ pub fn identity(meta: &ObjectMeta) -> Option<Identity> {
     }
     let (source, hostname) = source(meta)?;
     Some(Identity { unit: Unit::Family(source), hostname: hostname.map(str::to_owned) })
+}
+
+/// Where the original is, if this is one of our objects under its own name in another namespace.
+pub fn copied_from(meta: &ObjectMeta) -> Option<ObjectKey> {
+    let (format, place) = annotation(meta, OBJECT)?.split_once(':')?;
+    let (namespace, name) = place.split_once('/')?;
+    let (original, key) = (ObjectKey::new(namespace, name), ObjectKey::of(meta));
+    let is_moved = original.name == key.name && original.namespace != key.namespace;
+    (format == FORMAT && is_moved && is_managed(meta)).then_some(original)
 }
 
 pub fn source(meta: &ObjectMeta) -> Option<(Source, Option<&str>)> {

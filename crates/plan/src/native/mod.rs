@@ -23,7 +23,9 @@ use self::slices::{Gateways, Serving, SliceSet};
 use crate::dialect::Field;
 use crate::mirror::{Member, service_spec};
 use crate::object::{annotation, is_ipv6, set};
-use crate::{Dialect, Identity, LinkState, Mirror, Plan, Rendered, Role, Unit, World, root};
+use crate::{
+    Dialect, Identity, LinkState, Mirror, Object, Plan, Rendered, Role, Unit, World, root,
+};
 
 /// Other keys make Argo CD, Helm and database operators claim or delete a mirror.
 const COPIED_LABELS: [&str; 3] = ["app", keys::APP_NAME, keys::APP_COMPONENT];
@@ -48,6 +50,15 @@ impl Dialect for Native {
         before.cloned().or_else(|| marks::identity(&slice.metadata))
     }
 
+    fn identify_copy(&self, object: &Object) -> Option<Unit> {
+        let original = marks::copied_from(object.meta())?;
+        if matches!(object, Object::Service(service) if shared_name::is_users(service)) {
+            return None;
+        }
+        let source = marks::source(object.meta());
+        Some(source.map_or(Unit::Name(original), |(source, _)| Unit::Family(source)))
+    }
+
     fn gone_since(&self, service: &Service) -> Option<Timestamp> {
         annotation(&service.metadata, marks::GONE_SINCE)?.parse().ok()
     }
@@ -61,7 +72,8 @@ impl Dialect for Native {
     }
 
     fn namespace(&self, link: &LinkState, name: &str) -> Namespace {
-        let mut metadata = ObjectMeta { name: Some(name.to_owned()), ..ObjectMeta::default() };
+        let (name, labels) = (Some(name.to_owned()), Some(link.spec.namespace_labels.clone()));
+        let mut metadata = ObjectMeta { name, labels, ..ObjectMeta::default() };
         set(&mut metadata.labels, marks::CREATED_FOR, link.name.as_str());
         Namespace { metadata, ..Namespace::default() }
     }
@@ -101,7 +113,9 @@ fn render(gateways: Gateways, world: &World, mirror: &Mirror) -> Rendered {
         routes.filter(|route| mirror.export.is_some() || world.routes.has(route)).collect();
     if let Some(existing) = mirror.existing {
         let serving = match (&mirror.role, mirror.export) {
-            (Role::Service, Some(export)) if !export.ready => Serving::No,
+            (Role::Service, Some(export)) if export.ready => Serving::Yes,
+            (Role::Service, Some(export)) if export.terminating => Serving::Terminating,
+            (Role::Service, Some(_)) => Serving::No,
             (Role::Service, None) => slices.serving(),
             _ => Serving::Yes,
         };

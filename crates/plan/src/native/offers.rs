@@ -11,9 +11,10 @@ use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Service;
 
 use super::marks;
+use super::slices::Serving;
 use crate::inventory::pod_mirrors;
 use crate::mirror::Member;
-use crate::object::{annotation, cluster_ip, is_headless};
+use crate::object::{cluster_ip, is_headless};
 use crate::{Health, LinkState, MirrorPort, Source, Unit, World, ports, root};
 
 pub struct Offer<'a> {
@@ -22,8 +23,8 @@ pub struct Offer<'a> {
     /// The suffixed ClusterIP mirror or root. None while it is being made or replaced.
     pub mirror: Option<&'a Service>,
     pub ports: Vec<MirrorPort>,
-    /// Whether a ClusterIP mirror leads to a ready pod.
-    pub ready: bool,
+    /// Whether a ClusterIP mirror leads to a pod.
+    pub serving: Serving,
     /// Every pod that has a mirror, listed in the root or only retained, with that mirror's age.
     pub pods: BTreeMap<String, (Member, Option<Timestamp>)>,
 }
@@ -64,7 +65,7 @@ fn read<'a>(world: &'a World, source: Source, name: &ObjectKey) -> Offer<'a> {
         link,
         mirror: None,
         ports: Vec::new(),
-        ready: false,
+        serving: Serving::No,
         pods: BTreeMap::new(),
     };
     let mut listed = Vec::new();
@@ -75,9 +76,9 @@ fn read<'a>(world: &'a World, source: Source, name: &ObjectKey) -> Offer<'a> {
         let mut slices = world.objects.slices_for(&unit, key).peekable();
         offer.mirror = Some(&own.object);
         offer.ports = MirrorPort::all_of(&own.object);
-        offer.ready = world.dialect().gone_since(&own.object).is_none()
-            && slices.peek().is_some()
-            && slices.all(|slice| annotation(&slice.metadata, marks::IDLE).is_none());
+        if world.dialect().gone_since(&own.object).is_none() && slices.peek().is_some() {
+            offer.serving = Serving::of(slices);
+        }
         listed = root::members(world, &unit, key);
     }
     for (hostname, (_, service)) in pod_mirrors(&world.objects, &unit, namespace) {

@@ -77,6 +77,7 @@ impl<'a> SharedName<'a> {
             (Some(service), _) if self.offers.is_empty() => self.plan.delete(service.clone()),
             _ if self.offers.is_empty() => {}
             (_, Some(local)) if matches!(local.mode.as_str(), "true" | "failover") => {
+                self.plan.clear_copies(self.world, self.name);
                 self.join(&Holder {
                     merge: Some(&local.mode),
                     headless: local.headless,
@@ -253,7 +254,7 @@ impl<'a> SharedName<'a> {
     /// A ClusterIP mirror joins a headless name as one unnamed address.
     fn whole_service(&self, offer: &Offer, holder: &Holder) -> Option<Member> {
         let address = cluster_ip(offer.mirror?)?.to_owned();
-        let ready = offer.ready && offer.health() != Health::Down;
+        let ready = offer.serving == Serving::Yes && offer.health() != Health::Down;
         Some(Member {
             hostname: None,
             address,
@@ -277,12 +278,15 @@ impl<'a> SharedName<'a> {
             } else if ports.is_empty() && offer.mirror.is_some() {
                 self.plan.fail(&offer.source, no_common_port(self.name));
             }
+            let is_failover = holder.merge == Some("failover");
             let serving = match offer.health() {
-                _ if !offer.ready || ports.is_empty() => Serving::No,
+                _ if offer.serving == Serving::No || ports.is_empty() => Serving::No,
+                // It would rank with another cluster's ready pods.
+                _ if offer.serving == Serving::Terminating && is_failover => Serving::No,
                 Health::Down if has_alternative => Serving::No,
                 Health::Unknown if set.serving() == Serving::No => Serving::No,
-                _ if holder.merge == Some("failover") => Serving::AsLastResort,
-                _ => Serving::Yes,
+                _ if is_failover => Serving::AsLastResort,
+                _ => offer.serving,
             };
             if let Some(slice) = set.to_gateways(self.gateways, &ports, holder.ipv6, serving) {
                 self.sync_slice(slice, true);

@@ -39,6 +39,19 @@ pub enum Serving {
     No,
     /// Marked serving and terminating, which kube-proxy uses only while nothing else is ready.
     AsLastResort,
+    /// Marked in the same way, because the peer's own pods are.
+    Terminating,
+}
+
+impl Serving {
+    /// What the slices to the gateways say of the peer's pods.
+    pub fn of<'a>(mut slices: impl Iterator<Item = &'a EndpointSlice>) -> Self {
+        match slices.find_map(|slice| annotation(&slice.metadata, marks::IDLE)) {
+            None => Self::Yes,
+            Some(marks::TERMINATING) => Self::Terminating,
+            Some(_) => Self::No,
+        }
+    }
 }
 
 impl SliceSet<'_> {
@@ -126,8 +139,10 @@ impl SliceSet<'_> {
         let list: Vec<_> =
             routed.iter().map(|(port, number)| format!("{number}={}", port.remote)).collect();
         set(&mut metadata.annotations, marks::ROUTES, list.join(","));
-        if serving == Serving::No {
-            set(&mut metadata.annotations, marks::IDLE, "true");
+        match serving {
+            Serving::No => set(&mut metadata.annotations, marks::IDLE, "true"),
+            Serving::Terminating => set(&mut metadata.annotations, marks::IDLE, marks::TERMINATING),
+            Serving::Yes | Serving::AsLastResort => {}
         }
         let of_family = |all: &[IpAddr]| -> Vec<String> {
             all.iter().filter(|ip| ip.is_ipv6() == ipv6).map(IpAddr::to_string).collect()
@@ -151,8 +166,7 @@ impl SliceSet<'_> {
 
     /// Whether the existing slice to the gateways is in use.
     pub fn serving(&self) -> Serving {
-        let idle = self.existing().any(|slice| annotation(&slice.metadata, marks::IDLE).is_some());
-        if idle { Serving::No } else { Serving::Yes }
+        Serving::of(self.existing())
     }
 
     pub fn existing(&self) -> impl Iterator<Item = &EndpointSlice> {

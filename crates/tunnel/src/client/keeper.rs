@@ -15,7 +15,7 @@ use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep_until};
 
 use super::dial::{Dialed, Dialer, server_name};
-use super::pool::{Member, Pool};
+use super::pool::{Member, Pool, unanswered};
 use super::{ClientConfig, addresses};
 use crate::session::{GIVE_UP, SILENCE, draining};
 use crate::tls::verify_server;
@@ -175,6 +175,10 @@ impl Keeper {
             BTreeSet::new()
         });
         self.addresses.retain(|address, _| found.contains(address));
+        // What went wrong at the former addresses says nothing about these.
+        if self.addresses.is_empty() && !found.is_empty() {
+            self.pool.state().problem = unanswered();
+        }
         self.pool.state().addresses = found.iter().copied().collect();
         let (next, wanted) = (Instant::now(), self.dials_to_explore());
         for address in found {

@@ -117,6 +117,20 @@ impl Client {
     pub fn status(&self) -> Result<Connected, Refusal> {
         self.pool.status()
     }
+
+    /// Fails unless there is a session at one of the addresses that are configured now. One at a
+    /// former address still carries connections, but nothing will replace it when it ends.
+    pub fn confirm(&self) -> Result<(), Refusal> {
+        let state = self.pool.state();
+        if state.usable().any(|member| state.addresses.contains(&member.address)) {
+            return Ok(());
+        }
+        let mut why = state.problem.clone();
+        if let Some(former) = state.usable().next() {
+            why.message += &format!(" (a tunnel to the former {} still serves)", former.address);
+        }
+        Err(why)
+    }
 }
 
 impl Drop for Client {

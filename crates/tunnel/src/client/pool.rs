@@ -58,7 +58,7 @@ impl Pool {
             config: config.clone(),
             addresses: Vec::new(),
             sessions: Vec::new(),
-            problem: Refusal::new(Reason::Unreachable, "the peer's gateway has not answered yet"),
+            problem: unanswered(),
             patience: None,
             waiting: Vec::new(),
             finishing: false,
@@ -132,6 +132,10 @@ impl Pool {
             }
         });
     }
+}
+
+pub fn unanswered() -> Refusal {
+    Refusal::new(Reason::Unreachable, "the peer's gateway has not answered yet")
 }
 
 impl Opener for Pool {

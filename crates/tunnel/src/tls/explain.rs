@@ -4,7 +4,7 @@ use rustls::{AlertDescription, CertificateError, Error};
 
 use super::Failure;
 use crate::refusal::printable;
-use crate::{Reason, Refusal};
+use crate::{Reason, Refusal, certs};
 
 const NOT_A_GATEWAY: &str = "what answers there does not speak farside's protocol";
 
@@ -24,11 +24,20 @@ pub fn explain_server_fault(failure: &Failure, peer: &str) -> Refusal {
     let reason = reason_of(error);
     let fault = match reason {
         Reason::UnknownCa => "is not signed by the link's trust roots",
-        Reason::WrongName => "names another cluster",
+        Reason::WrongName => &match named_cluster(error) {
+            Some(cluster) => printable(&format!("names another cluster, {cluster}")),
+            None => "names no cluster".to_owned(),
+        },
         Reason::Expired => "has expired or is not yet valid",
         _ => &printable(&format!("cannot be used: {error}")),
     };
     Refusal::new(reason, format!("the certificate shown for {peer} {fault}"))
+}
+
+/// rustls gives each name that was shown as text, in the form `DnsName("…")`.
+fn named_cluster(error: &CertificateError) -> Option<&str> {
+    let CertificateError::NotValidForNameContext { presented, .. } = error else { return None };
+    presented.iter().flat_map(|name| name.split('"')).find_map(certs::cluster_of)
 }
 
 /// Why we turned away a client whose certificate, if it got that far, named `claimed`.

@@ -114,8 +114,10 @@ fn a_granted_peer_reaches_only_exported_ports_of_real_pods() -> Result<()> {
         for (name, to) in
             [("by-mirror", mirror), ("by-pod", route_port), ("by-balancer", own_gateway)]
         {
-            rig::export(&ns.west, name, json!({"ports": [{"name": "first", "port": PORT}]}))?;
-            rig::endpoints(&ns.west, name, to.port(), json!([{"addresses": [to.ip()]}]))?;
+            let ports = json!([{"name": "first", "port": PORT}]);
+            rig::export(&ns.west, name, json!({"clusterIP": "None", "ports": ports}))?;
+            let endpoints = json!([{"hostname": format!("{name}-0"), "addresses": [to.ip()]}]);
+            rig::endpoints(&ns.west, name, to.port(), endpoints)?;
         }
         ns.west.export("third-0-north")?;
         let client = Caller::on_node(EAST)?;
@@ -159,9 +161,11 @@ fn a_granted_peer_reaches_only_exported_ports_of_real_pods() -> Result<()> {
             Ok(())
         })?;
 
-        let transit = rig::address(&ns.east, "by-pod-west")?;
+        // Such an endpoint is not ready, and its pod mirror is the one way left to dial it.
+        let transit = rig::address(&ns.east, "by-pod-0-west")?;
         eventually("transit is reset, counted and logged", || {
             client.is_reset_at(transit)?;
+            ensure!(ns.east.dig("A", "by-pod-0.by-pod-west")?.is_empty(), "DNS offers it");
             let labels = [("namespace", &*ns.name), ("reason", "ForbiddenEndpoint")];
             ensure!(rig::metric(WEST, "refusals_total", &labels)? > 0, "it is not counted");
             ensure!(rig::log(WEST)?.contains(&format!("{ns}/by-pod is a gateway pod")), "no line");

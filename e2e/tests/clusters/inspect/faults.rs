@@ -7,7 +7,7 @@ use farside_e2e::{
     farside_binary, items, json, text,
 };
 
-use super::{check_finds, check_passes, exported, list, peer_domain, service, trace_ends};
+use super::{check_finds, check_passes, exported, list, paths, peer_domain, service, trace_ends};
 
 #[test]
 fn each_fault_is_named_with_its_remedy() -> Result<()> {
@@ -20,11 +20,25 @@ fn each_fault_is_named_with_its_remedy() -> Result<()> {
         trace_ends(&ns.north, "web-0.web-west", "pod")?;
         check_passes(NORTH)?;
 
+        a_wrong_domain()?;
+        ns.north.apply(exported("back", "nothing", 80, json!({})))?;
+        paths::are_reported_in_north(lab, &ns)?;
         peer_domain::resolves_in_north(lab, &ns)?;
         links_and_mirrors(lab, &ns)?;
         without_a_controller(&ns)?;
         installation(&ns)
     })
+}
+
+fn a_wrong_domain() -> Result<()> {
+    let set = |domain: &str| {
+        NORTH.system().patch("configmap/farside-config", json!({"data": {"clusterDomain": domain}}))
+    };
+    set("cluster.local")?;
+    check_finds(NORTH, &[("failed WrongClusterDomain", "the cluster's is north.cluster.local")])?;
+    let mirrors = NORTH.farside(&["mirrors"]).output()?;
+    assert!(mirrors.stderr.contains("these names do not resolve"), "{mirrors}");
+    set(&NORTH.domain())
 }
 
 fn links_and_mirrors(lab: &Lab, ns: &Namespace) -> Result<()> {
@@ -66,7 +80,7 @@ fn links_and_mirrors(lab: &Lab, ns: &Namespace) -> Result<()> {
         &[
             ("failed Unreachable", "link closed"),
             ("failed Unresolved", "link nameless"),
-            ("failed WrongPeerName", "link impostor"),
+            ("failed WrongPeerName", "impostor names another cluster, west"),
             ("failed InvalidTrustRoots", "link garbled"),
             ("failed UntrustedPeer", "link east"),
             ("failed ClockSkew", "s ahead of ours"),
@@ -119,6 +133,12 @@ fn without_a_controller(ns: &Namespace) -> Result<()> {
     assert!(!mirrors.success() && mirrors.stderr.contains("no running controller"), "{mirrors}");
     let wait = ["wait", "--for=delete", "pods", "-l", "app.kubernetes.io/component=controller"];
     NORTH.system().kubectl(&wait).arg("--timeout=120s").run()?;
+
+    let roots = NORTH.system().get("configmap/farside-trust-roots")?["data"].clone();
+    NORTH.system().patch("configmap/farside-trust-roots", json!({"data": null}))?;
+    let link = NORTH.farside(&["link", "--timeout=0s"]).output()?;
+    assert!(link.stderr.contains("cannot start: the Deployment farside-controller is"), "{link}");
+    NORTH.system().patch("configmap/farside-trust-roots", json!({"data": roots}))?;
 
     let mut grant = EAST.get("clustergrant/north")?;
     grant["metadata"] = json!({"name": "north"});

@@ -1,9 +1,12 @@
-//! What an operator is told: `gateways`, `mirrors`, `check`, `trace`, `dns`, metrics and logs.
+//! What an operator is told: `gateways`, `mirrors`, `exports`, `check`, `trace`, `dns`, Events,
+//! metrics and logs.
 
 mod certificates;
 mod faults;
 mod monitoring;
 mod names;
+mod owners;
+mod paths;
 mod peer_domain;
 
 use farside_e2e::{Cluster, Result, Space, Value, ensure, eventually, items, json, text};
@@ -61,6 +64,22 @@ fn trace_ends(space: &Space, args: &str, end: &str) -> Result<Vec<Value>> {
         assert_ne!(last["problem"]["remedy"], "", "{report}");
         Ok(hops.to_vec())
     })
+}
+
+/// Waits for an Event about an object such as `Service/web`, and gives its message.
+fn event(space: &Space, object: &str, reason: &str) -> Result<String> {
+    let (kind, name) = object.split_once('/').unwrap_or_default();
+    let fields = format!("involvedObject.kind={kind},involvedObject.name={name},reason={reason}");
+    eventually(&format!("{object} in {space} has the Event {reason}"), || {
+        let get = space.kubectl(&["get", "events", "-o", "json", "--field-selector", &fields]);
+        text(&get.json()?, "/items/0/message")
+    })
+}
+
+/// The cells of the table row that has `cell`.
+fn row<'a>(table: &'a str, cell: &str) -> Vec<&'a str> {
+    let mut rows = table.lines().map(|line| Vec::from_iter(line.split_whitespace()));
+    rows.find(|cells| cells.contains(&cell)).unwrap_or_default()
 }
 
 /// An exported ClusterIP Service with port 80, in front of the pods of `app`.

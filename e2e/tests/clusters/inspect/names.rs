@@ -62,6 +62,11 @@ fn a_pods_name_is_traced_to_that_pod_and_listed() -> Result<()> {
             ("web-1.web-west:81", "pod mirror NoSuchPort"),
         ];
         each(faults, |(name, end)| trace_ends(&ns.east, name, end))?;
+        let absent = trace_ends(&ns.east, "web-west.nowhere", "record NoSuchService")?;
+        assert_eq!(
+            absent[0]["problem"]["message"],
+            "there is no Service web-west in the namespace nowhere, and no peer offers one"
+        );
         ns.west.scale("statefulset/web", 1)?;
         trace_ends(&ns.east, "web-1.web-west", "record PodGone").map(drop)
     })
@@ -140,7 +145,8 @@ fn shared_names_and_refused_callers_are_explained() -> Result<()> {
             assert!(answer.is_err(), "a caller that is not named got through");
             fails_with(answer, "reset by peer")?;
             let report = WEST.farside(&["check"]).output()?.stdout;
-            ensure!(report.contains(&format!("from east to {ns}/theirs refused")), "{report}");
+            let refused = format!("from east to {ns}/theirs refused so far, the last ");
+            ensure!(report.contains(&refused), "{report}");
             Ok(())
         })?;
         let misspelt = format!("{ns}/misspelt: farside.dev/allowfrom is not a key");

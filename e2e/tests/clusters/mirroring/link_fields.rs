@@ -61,10 +61,19 @@ fn each_edit_of_a_live_link_takes_effect() -> Result<()> {
         edit(json!({"headless": null, "namespaceMap": {ns.name.clone(): "kube-system"}}))?;
         wait_for_findings("west", &ns.name, &["set ProtectedNamespace"])?;
         let mapped = EAST.namespace(&format!("{ns}-mapped"));
+        edit(json!({"namespaceLabels": {"team": "db"}}))?;
         edit(json!({"createNamespaces": true, "namespaceMap": {ns.name.clone(): mapped.name}}))?;
         let reached = reaches(&mapped, "a.short", 80, "a:80");
         lab.create_namespace(EAST, &mapped.name)?;
         reached?;
+        assert_eq!(
+            EAST.get(&format!("namespace/{}", mapped.name))?["metadata"]["labels"]["team"],
+            "db"
+        );
+        eventually_eq("the namespace has its Event", 1, || {
+            let events = mapped.list("events", "")?;
+            Ok(events.iter().filter(|event| event["reason"] == "NamespaceCreated").count())
+        })?;
         wait_for_mirrors(&ns.east, &[])?;
 
         ns.west.apply(pod("c", "set", 80))?;

@@ -1,9 +1,12 @@
 //! What is mirrored, that it holds still, and names that several clusters share.
 
 mod accidents;
+mod differential;
 mod failures;
 mod lifecycle;
 mod link_fields;
 mod merging;
 mod observe;
+mod operators;
+mod restores;
 mod shapes;

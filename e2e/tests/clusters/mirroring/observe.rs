@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::io::{Read, Write};
+use std::net::TcpStream;
 use std::time::Duration;
 
 use farside_e2e::{
@@ -25,7 +26,10 @@ pub fn wait_for_mirrors(space: &Space, names: &[&str]) -> Result<()> {
 
 /// The pod and the port of it that answer, as `web-0:80`.
 pub fn answer(space: &Space, host: &str, port: u16) -> Result<String> {
-    let mut stream = space.connect(host, port)?;
+    answer_on(space.connect(host, port)?)
+}
+
+pub fn answer_on(mut stream: TcpStream) -> Result<String> {
     stream.set_read_timeout(Some(Duration::from_secs(10)))?;
     stream.write_all(b"GET / HTTP/1.0\r\n\r\n")?;
     let mut response = String::new();

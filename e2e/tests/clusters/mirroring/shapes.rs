@@ -103,6 +103,7 @@ fn ports_of_every_kind() -> Result<()> {
             "balanced UnsupportedProtocol",
             "multi UnsupportedProtocol",
             "portless NoTcpPort",
+            "unnamed UnnamedPods",
         ];
         wait_for_findings("west", &ns.name, &findings)
     })

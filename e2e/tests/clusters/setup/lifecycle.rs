@@ -98,7 +98,7 @@ fn a_second_link_keeps_what_the_operator_set(ns: &Namespace) -> Result<()> {
     let flags = "--selector=!hidden --namespace-map=a=b --create-namespaces --names=a/b=c \
                  --headless=true --retain-pod-addresses-for=1h --copy-labels=team,tier \
                  --copy-annotations=note --mirror-labels=x=1,y=2 --original-names=a/* \
-                 --clients=Any --max-services=900 --services=a/b";
+                 --namespace-labels=z=1 --clients=Any --max-services=900 --services=a/b";
     let said = progress(link(&[]).args(flags.split(' ')))?;
     assert!(said.contains(&format!("west will share with north: {ns}/web\n")), "{said}");
     assert!(said.contains("names a/b, which west does not have"), "{said}");
@@ -111,7 +111,7 @@ fn a_second_link_keeps_what_the_operator_set(ns: &Namespace) -> Result<()> {
         "namespaceMap": {"a": "b"}, "createNamespaces": true, "names": {"a/b": "c"},
         "headless": true, "retainPodAddressesFor": "1h", "copyLabels": ["team", "tier"],
         "mirrorLabels": {"y": "3"}, "originalNames": ["a/*"], "clients": "Any",
-        "maxServices": 900, "maxServicesPerNamespace": 80,
+        "namespaceLabels": {"z": "1"}, "maxServices": 900, "maxServicesPerNamespace": 80,
     });
     for (field, value) in set.as_object().into_iter().flatten() {
         expected[field] = value.clone();

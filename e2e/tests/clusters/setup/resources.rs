@@ -73,7 +73,7 @@ fn kubectl_shows_useful_columns() -> Result<()> {
         let links = table("clusterlink/west")?;
         assert_eq!(
             links[0],
-            ["NAME", "CONNECTED", "SYNCED", "SERVICES", "PROBLEMS", "GATEWAY", "AGE"]
+            ["NAME", "CONNECTED", "SYNCED", "SERVICES", "PROBLEMS", "GATEWAY", "REACHABLE", "AGE"]
         );
         let address = text(&NORTH.get("clusterlink/west")?, "/spec/gatewayAddresses/0")?;
         assert_eq!([&links[1][0], &links[1][1], &links[1][5]], ["west", "True", &address]);

@@ -1,7 +1,7 @@
 //! What each kind of exported Service becomes.
 
-use farside_model::ExportedService;
 use farside_model::catalog::{PodPort, Protocol, ServiceKind, ServicePort};
+use farside_model::{ExportedService, Problem, Reason};
 use farside_plan::Verb;
 use farside_plan::object::{annotation, label};
 
@@ -22,6 +22,32 @@ fn an_ordinary_service_has_endpoints_while_the_peer_has_a_ready_one() {
     sim.export("west", ExportedService { ready: false, ..ordinary("web/site") });
     assert_eq!(sim.settle().len(), 1);
     assert!(sim.dial("web/site-west", 80).is_empty());
+}
+
+#[test]
+fn terminating_pods_that_still_serve_are_a_last_resort_under_both_names() {
+    let mut sim = Sim::new();
+    sim.link("west", |spec| spec.original_names = vec!["web/site".into()]);
+    sim.export("west", ExportedService { ready: false, terminating: true, ..ordinary("web/site") });
+    sim.settle();
+    for name in ["web/site", "web/site-west"] {
+        let state = sim.slices(name)[0].endpoints[0].conditions.clone().unwrap();
+        assert_eq!([state.ready, state.serving, state.terminating], [false, true, true].map(Some));
+    }
+    sim.set_reachable("west", false);
+    sim.restart();
+    assert_eq!(sim.settle(), []);
+}
+
+#[test]
+fn a_refused_endpoint_is_a_failure_and_one_address_for_many_pods_a_warning() {
+    let warnings = vec![Problem::of(Reason::ForbiddenEndpoint, "it is a gateway pod")];
+    let sim = mirrored([
+        ExportedService { unnamed: 2, ..headless("db/many", &[]) },
+        ExportedService { unnamed: 1, warnings, ..headless("db/primary", &[]) },
+    ]);
+    assert_eq!(sim.findings(), ["west/db/many UnnamedPods", "west/db/primary ForbiddenEndpoint"]);
+    assert_eq!(sim.term.engine.summary(&"west".parse().unwrap()).failed, 1);
 }
 
 #[test]
@@ -114,6 +140,41 @@ fn a_pod_mirror_gives_way_and_then_never_moves() {
     sim.store.delete(&service_ref("db/a-west"));
     sim.restart();
     assert_eq!(sim.settle(), []);
+}
+
+#[test]
+fn a_service_named_like_a_pod_works_whichever_comes_first() {
+    let (set, single) = (headless("db/rs", &["rs-1"]), ordinary("db/rs-1"));
+    for (first, second) in [(&set, &single), (&single, &set)] {
+        let mut sim = Sim::new();
+        sim.link("west", |spec| spec.original_names = vec!["db/*".into()]);
+        sim.export("west", first.clone());
+        sim.settle();
+        let before = sim.addresses();
+        sim.export("west", second.clone());
+        sim.settle();
+        assert_eq!(sim.reach("db/rs", "rs-1", 80), ["west/db/rs/rs-1:80"]);
+        assert_eq!(sim.dial("db/rs-1", 80), ["west/db/rs-1:80"]);
+        assert!(sim.findings().is_empty());
+        assert!(before.iter().all(|(name, address)| sim.addresses()[name] == *address));
+    }
+}
+
+#[test]
+fn a_mirror_that_a_pod_mirror_displaced_says_so_and_never_moves() {
+    let mut sim = mirrored([headless("db/rs", &["rs-1"])]);
+    sim.export("west", ordinary("db/rs-1"));
+    sim.settle();
+    assert_eq!(sim.findings(), ["west/db/rs-1 MirrorRenamed"]);
+    sim.unexport("west", "db/rs");
+    sim.settle();
+    let before = sim.addresses();
+    let [name] = &sim.names()[..] else { panic!("{before:?}") };
+    sim.restart();
+    assert_eq!(sim.settle(), []);
+    sim.store.delete(&service_ref(name));
+    sim.settle();
+    assert_eq!((sim.addresses(), sim.dial(name, 80)), (before, vec!["west/db/rs-1:80".into()]));
 }
 
 #[test]

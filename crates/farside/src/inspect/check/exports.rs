@@ -1,72 +1,63 @@
 //! This cluster as an exporter: its gateway's address, its grants and what they cover.
 
-use farside_model::grant::has_export_label;
-use farside_model::{ClusterGrant, ObjectKey, Problem, Reason, keys, stray_keys};
+use farside_catalog::Review;
+use farside_model::{Problem, Reason, Severity, keys};
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Service;
 use kube::ResourceExt;
-use kube::api::{ListParams, PartialObjectMeta};
 
 use super::certificates;
 use super::findings::{Findings, Status};
 use crate::cluster::Cluster;
 use crate::inspect::explain::{count, list};
+use crate::inspect::offering::Offering;
 
 /// A chart can put the same mistake on thousands of Services.
 const MAX_LISTED: usize = 50;
 
-type ServiceMeta = PartialObjectMeta<Service>;
-
 pub async fn check(cluster: &Cluster, now: Timestamp) -> Findings {
     let mut findings = Findings::about("exports");
-    let grants = match cluster.all::<ClusterGrant>().list(&ListParams::default()).await {
-        Err(kube::Error::Api(status)) if status.code == 404 => Vec::new(),
-        listed => findings.read("the grants", listed).map(|list| list.items).unwrap_or_default(),
+    let Some(offering) = findings.read("the exports", Offering::read(cluster).await) else {
+        return findings;
     };
-    let services = cluster.all::<Service>().list_metadata(&ListParams::default()).await;
-    let Some(services) = findings.read("the Services", services) else { return findings };
-    let labelled = services.items.iter().filter(|s| has_export_label(s.labels()) && !is_mirror(s));
     let gateway = cluster.own::<Service>().get_opt(keys::GATEWAY).await;
     if let Some(gateway) = findings.read("the gateway's Service", gateway) {
-        address(gateway, !grants.is_empty() || labelled.clone().next().is_some(), &mut findings);
+        let exports = offering.services.iter().any(|review| review.entry.is_some());
+        address(gateway, exports || !offering.grants.is_empty(), &mut findings);
     }
-    for grant in &grants {
+    for grant in &offering.grants {
         let (peer, owner) = (grant.name_any(), format!("the grant to {}", grant.name_any()));
         let remedy = format!("run `farside allow` in {peer} again, and apply it here");
         certificates::pinned(&grant.spec.trust_roots, &owner, &remedy, now, &mut findings);
-        coverage(grant, &services.items, &mut findings);
+        let granted = count(offering.granted_to(&peer).count(), "Service");
+        findings.ok(format!("{peer} is granted {granted}"));
+        offering.gaps(grant).into_iter().for_each(|gap| findings.raise(gap));
     }
-    let ungranted: Vec<_> = labelled
-        .filter(|service| !grants.iter().any(|grant| covers(grant, service)))
-        .map(|service| ObjectKey::of(&service.metadata))
-        .collect();
-    if !ungranted.is_empty() {
-        let message = format!("labelled for export, but in no grant: {}", list(ungranted));
-        findings.raise(Problem::of(Reason::NotGranted, message));
-    }
-    misspelt(&services.items, &mut findings);
+    services(&offering.services, &mut findings);
     findings
 }
 
-/// Of every Service, since a mistake in the export label leaves one that is not exported.
-fn misspelt(services: &[ServiceMeta], findings: &mut Findings) {
-    // Mirrors carry farside's own marks, and copies of their source's keys.
-    let is_linkerds = |s: &ServiceMeta| s.labels().contains_key(farside_linkerd::keys::MIRRORED);
-    let own = services.iter().filter(|service| !is_mirror(service) && !is_linkerds(service));
-    let mut strays = Vec::new();
-    for service in own {
-        let found = stray_keys::find(service.labels(), service.annotations());
-        strays.extend(found.into_iter().map(|stray| (ObjectKey::of(&service.metadata), stray)));
+fn services(reviews: &[Review], findings: &mut Findings) {
+    let all = reviews.iter().flat_map(|r| r.problems.iter().map(|problem| (&r.service, problem)));
+    let (ungranted, mut others): (Vec<_>, Vec<_>) =
+        all.partition(|(_, p)| p.is(Reason::NotGranted));
+    if !ungranted.is_empty() {
+        let names = list(ungranted.into_iter().map(|(service, _)| service));
+        let message = format!("labelled for export, but in no grant: {names}");
+        findings.raise(Problem::of(Reason::NotGranted, message));
     }
-    strays.sort_by_key(|(_, stray)| stray.nearly.is_none());
-    let unlisted = strays.split_off(strays.len().min(MAX_LISTED));
-    for (service, stray) in strays {
-        let message = format!("{service}: {}", stray.problem.message);
-        findings.raise(stray.problem.with_message(message));
+    // After the failures, what refuses connections comes first, and what merely has no pods last.
+    others.sort_by_key(|(_, p)| {
+        let is_warning = p.severity() == Severity::Warning;
+        (is_warning, !p.is(Reason::InvalidAnnotation), p.is(Reason::NoReadyPods))
+    });
+    let unlisted = others.split_off(others.len().min(MAX_LISTED));
+    for (service, problem) in others {
+        findings.raise(problem.clone().with_message(format!("{service}: {}", problem.message)));
     }
     if !unlisted.is_empty() {
-        let message = format!("{} more mistakes in labels and annotations", unlisted.len());
-        let remedy = "correct those above, and check again";
+        let message = format!("{} more findings on Services", unlisted.len());
+        let remedy = "`farside exports` has all";
         findings.raise(Problem::of(Reason::MoreProblems, message).with_remedy(remedy));
     }
 }
@@ -97,31 +88,4 @@ fn address(gateway: Option<Service>, needed: bool, findings: &mut Findings) {
     let message = format!("peers have no address for the gateway: {cause}");
     let problem = Problem::of(Reason::NoGatewayAddress, message);
     findings.add(status, problem);
-}
-
-fn coverage(grant: &ClusterGrant, services: &[ServiceMeta], findings: &mut Findings) {
-    let (peer, spec) = (grant.name_any(), &grant.spec);
-    if spec.namespaces.is_empty() && spec.services.is_empty() {
-        let message = format!("the grant to {peer} covers nothing");
-        return findings.raise(Problem::of(Reason::EmptyGrant, message));
-    }
-    let covered: Vec<_> = services.iter().filter(|s| covers(grant, s) && !is_mirror(s)).collect();
-    findings.ok(format!("{peer} is granted {}", count(covered.len(), "Service")));
-    let exists = |name: &str| covered.iter().any(|s| ObjectKey::of(&s.metadata).matches(name));
-    let absent: Vec<_> = spec.services.iter().filter(|name| !exists(name)).collect();
-    if !absent.is_empty() {
-        let message = format!("the grant to {peer} names absent Services: {}", list(absent));
-        findings.raise(
-            Problem::of(Reason::NoSuchService, message)
-                .with_remedy("create them, or correct the grant"),
-        );
-    }
-}
-
-fn covers(grant: &ClusterGrant, service: &ServiceMeta) -> bool {
-    grant.spec.covers(&ObjectKey::of(&service.metadata), service.labels())
-}
-
-fn is_mirror(service: &ServiceMeta) -> bool {
-    service.labels().get(keys::MANAGED_BY).is_some_and(|manager| manager == keys::MANAGER)
 }

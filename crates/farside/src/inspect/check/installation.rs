@@ -9,6 +9,7 @@ use kube::api::ListParams;
 
 use super::findings::{Findings, Status};
 use crate::cluster::{Cluster, Installation};
+use crate::inspect::domain;
 use crate::inspect::survey::{Survey, SurveyedLink};
 
 const AREA: &str = "installation";
@@ -32,6 +33,11 @@ pub async fn check(
     let mut findings = Findings::about(AREA);
     let Installation { name, domain, version } = installed;
     findings.ok(format!("farside {version} is installed as {name}, with the domain {domain}"));
+    match domain::verify(cluster, domain).await {
+        Ok(()) => findings.ok(format!("{domain} is the cluster's domain")),
+        Err(unsure) if unsure.is(Reason::NotChecked) => findings.add(Status::Warning, unsure),
+        Err(wrong) => findings.raise(wrong),
+    }
     if version != VERSION {
         let message = format!("this command is version {VERSION}, and the cluster has {version}");
         let remedy = "use the same version, or run `farside install` or `helm upgrade` again";

@@ -42,6 +42,10 @@ pub fn check(link: &SurveyedLink, survey: &Survey, now: Timestamp) -> Findings {
             catalog(link, &mut findings);
         }
     }
+    // A fault of the whole path hits the controller and the gateways alike.
+    if let Some(problem) = link.report.path_problem.clone().filter(|p| !findings.has(&p.reason)) {
+        findings.raise(problem);
+    }
     mirrors(link, &mut findings);
     findings
 }
@@ -55,6 +59,12 @@ fn peer(link: &SurveyedLink, survey: &Survey, now: Timestamp, findings: &mut Fin
             findings.raise(Problem::of(Reason::VersionDiffers, message))
         }
         _ => findings.ok(format!("{name} runs farside {} too", peer.version)),
+    }
+    if let Some(given) = link.spec.cluster_domain.as_ref().filter(|d| **d != peer.cluster_domain) {
+        let real = &peer.cluster_domain;
+        let message = format!("the link has the clusterDomain {given}, but {name}'s is {real}");
+        let remedy = format!("correct the link, or run `farside check` in {name}");
+        findings.raise(Problem::of(Reason::WrongClusterDomain, message).with_remedy(remedy));
     }
     if let Some(skew) = peer.clock_skew_ms {
         let side = if skew < 0 { "behind" } else { "ahead of" };
@@ -160,6 +170,28 @@ mod tests {
         assert_eq!(checked(|_| {}).reasons(), []);
         let findings = checked(|link| link.report.peer.version = "1.1.0".into());
         assert_eq!(findings.reasons(), [(Status::Warning, "VersionDiffers")]);
+    }
+
+    #[test]
+    fn a_link_that_only_the_controller_can_use_fails() {
+        for (reason, status) in
+            [(Reason::Unreachable, Status::Failed), (Reason::GatewaySilent, Status::Warning)]
+        {
+            let findings = checked(|link| link.report.path_problem = Some(Problem::of(reason, "")));
+            assert_eq!(findings.reasons(), [(status, reason.as_str())]);
+        }
+    }
+
+    #[test]
+    fn a_links_domain_must_be_the_one_that_its_peer_names() {
+        for (given, expected) in [("a", None), ("b", Some((Status::Failed, "WrongClusterDomain")))]
+        {
+            let findings = checked(|link| {
+                link.report.peer.cluster_domain = "a".into();
+                link.spec.cluster_domain = Some(given.into());
+            });
+            assert_eq!(findings.reasons(), Vec::from_iter(expected));
+        }
     }
 
     #[test]

@@ -1,4 +1,4 @@
-//! Callers that this cluster's gateways turned away, from their counters.
+//! Callers that this cluster's gateways have turned away lately, from their counters.
 
 use std::collections::BTreeMap;
 
@@ -14,6 +14,9 @@ use crate::inspect::explain::count;
 use crate::inspect::forward;
 
 const COUNTER: &str = "farside_gateway_refusals_total{";
+const AGE: &str = "farside_gateway_last_refusal_age_seconds{";
+/// A caller that has not been refused for this long has been let in, or has given up.
+const RECENT_SECONDS: usize = 300;
 const MAX_LISTED: usize = 20;
 /// The reasons that are about who called.
 const CAUSES: [(Reason, &str); 4] = [
@@ -47,27 +50,43 @@ pub async fn check(cluster: &Cluster) -> Findings {
             }
         }
     }
-    let mut totals = BTreeMap::<_, usize>::new();
-    for (refused, times) in pages.iter().flat_map(|page| page.lines()).filter_map(parse) {
-        *totals.entry(refused).or_default() += times;
+    recent(&pages, &mut findings);
+    findings
+}
+
+fn recent(pages: &[String], findings: &mut Findings) {
+    let samples = |metric| {
+        let lines = pages.iter().flat_map(|page| page.lines());
+        lines.filter_map(move |line| parse(metric, line))
+    };
+    let mut totals = BTreeMap::<_, (usize, Option<usize>)>::new();
+    for (refused, times) in samples(COUNTER) {
+        totals.entry(refused).or_default().0 += times;
     }
+    for (refused, seconds) in samples(AGE) {
+        let (_, age) = totals.entry(refused).or_default();
+        *age = Some(age.map_or(seconds, |other| other.min(seconds)));
+    }
+    // An older gateway tells no age.
+    totals.retain(|_, (_, age)| age.is_none_or(|seconds| seconds < RECENT_SECONDS));
     if totals.is_empty() && !pages.is_empty() {
-        findings.ok("no caller has been refused since the gateways started");
+        findings.ok(format!("no caller has been refused in {} minutes", RECENT_SECONDS / 60));
     }
     let mut totals = Vec::from_iter(totals);
-    totals.sort_by_key(|(_, times)| std::cmp::Reverse(*times));
-    for (Refused { reason, cause, what }, times) in totals.into_iter().take(MAX_LISTED) {
-        let message = format!("{} {what} refused so far: {cause}", count(times, "connection"));
+    totals.sort_by_key(|(_, (times, _))| std::cmp::Reverse(*times));
+    for (Refused { reason, cause, what }, (times, age)) in totals.into_iter().take(MAX_LISTED) {
+        let last = age.map(|seconds| format!(", the last {seconds} s ago")).unwrap_or_default();
+        let message =
+            format!("{} {what} refused so far{last}: {cause}", count(times, "connection"));
         let remedy =
             "the gateways' logs name each caller; `farside trace NAME --from POD` tries one";
         findings.raise(Problem::of(reason, message).with_remedy(remedy));
     }
-    findings
 }
 
 /// The labels hold only DNS labels and reasons, so nothing in them is escaped.
-fn parse(line: &str) -> Option<(Refused<'static>, usize)> {
-    let (labels, value) = line.strip_prefix(COUNTER)?.split_once("} ")?;
+fn parse(metric: &str, line: &str) -> Option<(Refused<'static>, usize)> {
+    let (labels, value) = line.strip_prefix(metric)?.split_once("} ")?;
     let label = |name: &str| {
         let value = labels.split(',').find_map(|pair| pair.strip_prefix(name)?.strip_prefix('='));
         value.unwrap_or_default().trim_matches('"')
@@ -82,4 +101,25 @@ fn parse(line: &str) -> Option<(Refused<'static>, usize)> {
         _ => format!("to {service} in {peer}"),
     };
     Some((Refused { reason, cause, what }, value.parse().ok()?))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_refusal_is_a_warning_until_every_gateways_last_one_is_old() {
+        let labels = r#"direction="inbound",peer="east",reason="CallerNotAllowed"} "#;
+        let page = |age: &Option<usize>| {
+            let age = age.map(|seconds| format!("{AGE}{labels}{seconds}")).unwrap_or_default();
+            format!("{COUNTER}{labels}7\n{age}")
+        };
+        for (ages, warnings) in
+            [([Some(299), Some(9000)], 1), ([Some(300), Some(9000)], 0), ([None, None], 1)]
+        {
+            let mut findings = Findings::default();
+            recent(&ages.each_ref().map(page), &mut findings);
+            assert_eq!(findings.count(Status::Warning), warnings, "{ages:?}");
+        }
+    }
 }

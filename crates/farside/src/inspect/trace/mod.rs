@@ -7,7 +7,6 @@ mod gateway;
 mod mirror;
 mod name;
 mod record;
-mod resolver;
 
 use anyhow::{Context, bail};
 use clap::Args;

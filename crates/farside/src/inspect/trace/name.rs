@@ -84,6 +84,17 @@ impl Reading {
     }
 }
 
+/// Says that no reading has a Service. A name that ends like a link's mirrors was surely meant.
+pub fn absence<'a>(readings: &[Reading], links: impl Iterator<Item = &'a str>) -> String {
+    let suffixes: Vec<_> = links.map(|link| format!("-{link}")).collect();
+    let mut meant: Vec<_> = readings.iter().map(|reading| &reading.service).collect();
+    if let Some(mirror) = meant.iter().find(|key| suffixes.iter().any(|s| key.name.ends_with(s))) {
+        meant = vec![mirror];
+    }
+    let places = meant.iter().map(|key| format!("{} in the namespace {}", key.name, key.namespace));
+    format!("there is no Service {}", Vec::from_iter(places).join(", nor "))
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -96,6 +107,20 @@ mod tests {
         }
         for text in ["", "web:", "web:0", "web:65536", "web:http", "a..b", "db/web", "10.0.0.1"] {
             assert!(text.parse::<Target>().is_err(), "{text}");
+        }
+    }
+
+    #[test]
+    fn an_absent_name_is_reported_as_it_was_meant() {
+        for (name, expected) in [
+            ("web-west.shop", "web-west in the namespace shop"),
+            ("web-0.web-west", "web-west in the namespace home"),
+            ("a.b", "b in the namespace home, nor a in the namespace b"),
+        ] {
+            let zones = Zones::new(&[], "here.local");
+            let readings = name.parse::<Target>().unwrap().readings("home", "here.local", &zones);
+            let said = absence(&readings, ["west"].into_iter());
+            assert_eq!(said, format!("there is no Service {expected}"));
         }
     }
 

@@ -9,11 +9,11 @@ use k8s_openapi::api::discovery::v1::{Endpoint, EndpointSlice};
 use kube::api::ListParams;
 use kube::{Api, ResourceExt};
 
-use super::name::{Reading, Target};
-use super::{Stop, Tracer, resolver};
+use super::name::{self, Reading, Target};
+use super::{Stop, Tracer};
 use crate::inspect::dns::Zones;
-use crate::inspect::explain;
 use crate::inspect::survey::SurveyedLink;
+use crate::inspect::{explain, resolver};
 
 const HOP: &str = "record";
 
@@ -84,7 +84,7 @@ impl Tracer<'_> {
     pub(super) fn reported(&self, local: &ObjectKey) -> Option<Problem> {
         let sources = self.sources(local);
         let problem = sources.iter().find_map(|(_, service)| service.problems.first().cloned());
-        problem.or_else(|| sources.iter().find_map(|(link, _)| link.outage()))
+        problem.or_else(|| sources.iter().find_map(|(link, _)| link.fault()))
     }
 
     /// What DNS should answer.
@@ -162,20 +162,19 @@ impl Tracer<'_> {
         let suffixed =
             |link: &&SurveyedLink| keys().any(|k| k.name.ends_with(&format!("-{}", link.name())));
         let outage = self.survey.links.iter().filter(suffixed).find_map(SurveyedLink::outage);
-        let absent = format!("there is no Service {}", explain::list(keys()));
+        let absent = name::absence(readings, self.survey.links.iter().map(SurveyedLink::name));
         let hindrance = self.survey.leader.clone().err().or(outage).map(|cause| {
             let message = format!("{absent}, and {}", cause.message);
             cause.with_message(message)
         });
-        keys().find_map(|key| self.reported(key)).or(unpublished).or(hindrance).unwrap_or_else(
-            || {
-let message = format!("{absent}, and no peer offers one");
-let remedy = "give the importing cluster as --context; in the peer, label the Service \
-                     farside.dev/exported=true and see that the grant covers its namespace; \
-                     `farside mirrors` lists what is offered";
-                Problem::of(Reason::NoSuchService, message).with_remedy(remedy)
-            },
-        )
+        let unoffered = || {
+            let remedy = "give the importing cluster as --context; in the peer, see whether \
+                          `farside exports` lists it for this cluster";
+            let message = format!("{absent}, and no peer offers one");
+            Problem::of(Reason::NoSuchService, message).with_remedy(remedy)
+        };
+        let known = keys().find_map(|key| self.reported(key)).or(unpublished).or(hindrance);
+        known.unwrap_or_else(unoffered)
     }
 
     async fn confirm(&mut self, reading: &Reading, expected: &[IpAddr]) -> Result<(), Stop> {

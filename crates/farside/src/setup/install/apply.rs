@@ -152,11 +152,23 @@ async fn rollout(cluster: &Cluster, name: &str, pods: &str) -> anyhow::Result<Pr
     if status.observed_generation >= deployment.metadata.generation && counts == [Some(wanted); 3] {
         return Ok(Progress::Done(()));
     }
-    let refused = status.conditions.into_iter().flatten().find(|c| c.type_ == "ReplicaFailure");
+    let trouble = hindrance(cluster, name, pods).await?;
+    Ok(Progress::Pending(trouble.unwrap_or_else(|| "its new pods are not ready yet".into())))
+}
+
+/// What keeps the pods of a Deployment from running, unless they are only starting.
+pub async fn hindrance(cluster: &Cluster, name: &str, pods: &str) -> kube::Result<Option<String>> {
+    let Some(deployment) = cluster.own::<Deployment>().get_opt(name).await? else {
+        return Ok(Some(format!("the Deployment {name} does not exist")));
+    };
+    if deployment.spec.is_some_and(|spec| spec.replicas == Some(0)) {
+        return Ok(Some(format!("the Deployment {name} is scaled to zero")));
+    }
+    let conditions = deployment.status.and_then(|status| status.conditions);
+    let refused = conditions.into_iter().flatten().find(|c| c.type_ == "ReplicaFailure");
     let pods = cluster.own::<Pod>().list(&ListParams::default().labels(pods)).await?;
     let mut staying = pods.iter().filter(|pod| pod.metadata.deletion_timestamp.is_none());
-    let trouble = refused.and_then(|c| c.message).or_else(|| staying.find_map(trouble));
-    Ok(Progress::Pending(trouble.unwrap_or_else(|| "its new pods are not ready yet".into())))
+    Ok(refused.and_then(|c| c.message).or_else(|| staying.find_map(trouble)))
 }
 
 /// Why a pod is not running, unless it is only starting.

@@ -1,9 +1,9 @@
 //! `farside install`: the first time, and again for each upgrade.
 
-mod apply;
+pub(super) mod apply;
 #[cfg(test)]
 mod chart;
-mod domain;
+pub mod domain;
 mod issuer;
 mod kubectl;
 pub mod manifests;

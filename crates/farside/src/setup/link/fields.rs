@@ -23,6 +23,9 @@ pub struct LinkFields {
     /// Create a local namespace that is missing [default: false]
     #[arg(long, value_name = "BOOL", num_args = 0..=1, default_missing_value = "true")]
     create_namespaces: Option<bool>,
+    /// Labels for a namespace that the link creates
+    #[arg(long, value_name = "KEY=VALUE", value_parser = pairs(flags::label_key, flags::label_value))]
+    namespace_labels: Vec<Pairs>,
     /// A mirror's name, in place of SERVICE-LINK
     #[arg(long, value_name = "NAMESPACE/SERVICE=NAME", value_parser = pairs(flags::service, mirror_name))]
     names: Vec<Pairs>,
@@ -66,6 +69,7 @@ impl LinkFields {
             "selector": self.selector,
             "namespaceMap": joined_map(&self.namespace_map),
             "createNamespaces": self.create_namespaces,
+            "namespaceLabels": joined_map(&self.namespace_labels),
             "names": joined_map(&self.names),
             "headless": self.headless,
             "retainPodAddressesFor": self.retain_pod_addresses_for,

@@ -7,8 +7,8 @@ mod selector;
 
 use anyhow::{Context, ensure};
 use clap::{Args, ValueEnum};
-use farside_model::link::CONNECTED;
-use farside_model::{ClusterGrant, ClusterLink, ClusterName};
+use farside_model::link::{CONNECTED, REACHABLE};
+use farside_model::{ClusterGrant, ClusterLink, ClusterName, Reason};
 use serde_json::json;
 
 use self::exporter::Exporter;
@@ -254,17 +254,27 @@ impl LinkCommand {
     ) -> anyhow::Result<()> {
         let connected = async || {
             let link = importer.cluster.all::<ClusterLink>().get(peer.as_str()).await?;
-            let condition = link.status.as_ref().and_then(|status| status.condition(CONNECTED));
-            Ok(match condition.filter(|c| c.observed_generation >= link.metadata.generation) {
-                Some(condition) if condition.status == "True" => Progress::Done(()),
-                Some(condition) => Progress::Pending(condition.message.clone()),
-                None => Progress::Pending("its controller has not reported on the link".into()),
-            })
+            Ok(progress_of(&link))
         };
         let what = format!("{} to connect to {peer}", importer.name());
         let outcome = self.patience.wait_for(&what, connected).await;
         outcome.context("the link is in place but not connected")?;
         output::done(format_args!("{} is connected to {peer}", importer.name()));
         Ok(())
+    }
+}
+
+/// A link is of use once the controller has its catalog, and the gateway pods reach the peer too.
+fn progress_of(link: &ClusterLink) -> Progress<()> {
+    let condition = |kind| link.status.as_ref().and_then(|status| status.condition(kind));
+    // An older controller has no such condition, and an older gateway leaves it unknown.
+    let blocked = condition(REACHABLE)
+        .filter(|c| c.status == "False" || c.reason == Reason::Connecting.as_str());
+    match condition(CONNECTED).filter(|c| c.observed_generation >= link.metadata.generation) {
+        None => Progress::Pending("its controller has not reported on the link yet".into()),
+        Some(condition) if condition.status != "True" => {
+            Progress::Pending(condition.message.clone())
+        }
+        Some(_) => blocked.map_or(Progress::Done(()), |c| Progress::Pending(c.message.clone())),
     }
 }

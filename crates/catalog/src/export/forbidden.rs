@@ -6,7 +6,7 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 const EC2_METADATA: Ipv6Addr = Ipv6Addr::new(0xfd00, 0xec2, 0, 0, 0, 0, 0, 0x254);
 
 /// What is wrong with `address` in any cluster, if anything.
-pub(super) fn forbidden_kind(address: IpAddr) -> Option<&'static str> {
+pub fn forbidden_kind(address: IpAddr) -> Option<&'static str> {
     match address {
         _ if address.is_loopback() => Some("a loopback address"),
         _ if address.is_unspecified() || address.is_multicast() => Some("no host's address"),

@@ -1,0 +1,56 @@
+//! A headless Service's endpoint that is the ClusterIP of another export.
+//!
+//! That address is never dialled. The connection is decided again as one to the other Service, so
+//! it reaches nothing that the caller could not have asked for by name.
+
+use std::net::SocketAddr;
+
+use farside_catalog::{Catalog, Export};
+use farside_tunnel::{Destination, Refusal};
+
+use super::permit::{decide, refusal};
+
+/// Puts the pods of each followed Service in the place of its address.
+pub(super) fn to_pods(
+    catalog: &Catalog,
+    export: &Export,
+    peer: &str,
+    to: &Destination,
+    addresses: Vec<SocketAddr>,
+    turn: impl Fn(&Export) -> usize,
+) -> Result<Vec<SocketAddr>, Refusal> {
+    let followed = catalog.followed(peer, export, to.hostname.as_deref(), to.port);
+    if followed.is_empty() {
+        return Ok(addresses);
+    }
+    let (mut pods, mut refused) = (Vec::new(), None);
+    for address in addresses {
+        let Some((_, service)) = followed.iter().find(|(at, _)| *at == address) else {
+            pods.push(address);
+            continue;
+        };
+        let onward = onward(to, service, address);
+        match decide(service, peer, &onward, turn(service)) {
+            Ok(more) => pods.extend(more),
+            Err(denial) => refused = Some(refusal(denial, peer, &onward)),
+        }
+    }
+    refused.filter(|_| pods.is_empty()).map_or(Ok(pods), Err)
+}
+
+/// The Services that a connection may be passed on to. It lasts only while they all allow it.
+pub(super) fn destinations(catalog: &Catalog, peer: &str, to: &Destination) -> Vec<Destination> {
+    let Ok(export) = catalog.export(peer, &to.namespace, &to.service) else { return Vec::new() };
+    let followed = catalog.followed(peer, &export, to.hostname.as_deref(), to.port);
+    let allowed = followed.iter().filter_map(|(address, service)| {
+        let onward = onward(to, service, *address);
+        decide(service, peer, &onward, 0).is_ok().then_some(onward)
+    });
+    allowed.collect()
+}
+
+fn onward(to: &Destination, service: &Export, address: SocketAddr) -> Destination {
+    let key = service.key();
+    let (namespace, service) = (key.namespace.clone(), key.name.clone());
+    Destination { namespace, service, hostname: None, port: address.port(), ..to.clone() }
+}
