@@ -43,7 +43,7 @@ impl Crowd {
 
     /// Waits until bytes have made the round trip on every flow.
     pub fn is_alive(&self) -> Result<()> {
-        let alive = self.flows.iter().try_for_each(Flow::is_alive);
+        let alive = each(&self.flows, Flow::is_alive).map(drop);
         self.is_whole().and(alive)
     }
 
