@@ -10,6 +10,7 @@ from argparse import Namespace
 from collections.abc import Callable
 from pathlib import Path
 
+import addresses
 import components
 import images
 import lifecycle
@@ -17,7 +18,7 @@ import network
 import plan
 import recipes
 import tools
-from plan import Cluster, LabError, each, say, wait_for
+from plan import Cluster, LabError, Node, each, say, wait_for
 
 
 def setup(args: Namespace) -> None:
@@ -29,6 +30,8 @@ def setup(args: Namespace) -> None:
             tools.install_checks()
         if args.databases:
             recipes.ensure(*recipes.DATABASES)
+        if args.helm3:
+            tools.install_conda("helm3")
     say(f"tools are in {plan.HOME}")
 
 
@@ -40,7 +43,19 @@ def linters(_: Namespace) -> None:
 
 def up(args: Namespace) -> None:
     """start clusters, or add them to a running lab"""
-    lifecycle.up(args.names, args.api_only, args.proxy_mode, args.dns_ttl)
+    like = Cluster(
+        name="",
+        number=0,
+        api_only=args.api_only,
+        proxy_mode=args.proxy_mode,
+        dns_ttl=args.dns_ttl,
+        node_count=args.nodes,
+        ip_family=args.ip_family,
+        kubernetes=args.kubernetes,
+        network_policy=args.network_policy,
+        current_dns=args.current_dns,
+    )
+    lifecycle.up(args.names, like)
     say(f'next: eval "$({plan.SOURCE}/kubelab env)"')
 
 
@@ -53,9 +68,9 @@ def status(_: Namespace) -> None:
     """list the clusters and their running components"""
     with plan.locked(plan.LAB):
         for c in plan.clusters():
-            alive = c.init_pid() and (c.dir / "ready").exists()
+            alive = all(n.init_pid() for n in c.nodes) and (c.dir / "ready").exists()
             running = sorted(os.listdir(c.dir / "running")) if alive else ["(dead)"]
-            print(c.name, c.node_ip, *running)
+            print(c.name, c.first.ip(plan.IPV4), *running)
 
 
 def env(_: Namespace) -> None:
@@ -75,32 +90,32 @@ def image(args: Namespace) -> None:
 
 
 def load(args: Namespace) -> None:
-    """load an image archive (OCI or `docker save`) into every cluster that has a node"""
-    each(lambda c: images.load(c, Path(args.archive)), nodes())
+    """load an image archive (OCI or `docker save`) into every node"""
+    each(lambda n: images.load(n, Path(args.archive)), nodes())
 
 
 def database(args: Namespace) -> None:
     """load the image that an example needs, building it first if need be"""
     with plan.locked("setup"):
         recipes.ensure(args.name)
-    targets = [plan.cluster(name) for name in args.clusters] or nodes()
-    each(lambda c: recipes.load(c, args.name), targets)
+    targets = [n for name in args.clusters for n in plan.cluster(name).nodes] or nodes()
+    each(lambda n: recipes.load(n, args.name), targets)
 
 
 def has(args: Namespace) -> None:
-    """succeed if every cluster that has a node has this image"""
-    for c in nodes():
-        if not images.loaded(c, args.reference):
-            raise LabError(f"{c.name} lacks {args.reference}")
+    """succeed if every node has this image"""
+    for n in nodes():
+        if not images.loaded(n, args.reference):
+            raise LabError(f"{n.name} lacks {args.reference}")
 
 
 def prune(args: Namespace) -> None:
     """remove all but the newest few tags of an image"""
-    each(lambda c: images.prune(c, args.name), nodes())
+    each(lambda n: images.prune(n, args.name), nodes())
 
 
-def nodes() -> list[Cluster]:
-    found = [c for c in plan.clusters() if not c.api_only]
+def nodes() -> list[Node]:
+    found = [n for c in plan.clusters() if not c.api_only for n in c.nodes]
     if not found:
         raise LabError("no cluster with a node is up")
     return found
@@ -118,17 +133,29 @@ def heal(args: Namespace) -> None:
     cut(args, blocked=False)
 
 
+def unplug(args: Namespace) -> None:
+    """make a node drop off the network without a word"""
+    network.unplug(plan.node(args.cluster, args.node))
+
+
+def plug(args: Namespace) -> None:
+    """undo an unplug"""
+    network.plug(plan.node(args.cluster, args.node))
+
+
 def stop(args: Namespace, stopped: bool = True) -> None:
-    """kill one component, such as kube-apiserver, and keep it down"""
+    """kill one component, such as kube-apiserver, on every node, and keep it down"""
     c = plan.cluster(args.name)
-    if args.component not in components.commands(c):
-        raise LabError(f"the components are {', '.join(components.commands(c))}")
+    if args.component not in components.commands(c.first):
+        raise LabError(f"the components are {', '.join(components.commands(c.first))}")
     marker = c.dir / "stopped" / args.component
     if stopped:
         marker.touch()
     else:
         marker.unlink(missing_ok=True)
-    wait_for(args.component, lambda: (c.dir / "running" / args.component).exists() != stopped, 30)
+    hosts = [n for n in c.nodes if args.component in components.commands(n)]
+    marks = [n.dir / "running" / args.component for n in hosts]
+    wait_for(args.component, lambda: all(mark.exists() != stopped for mark in marks), 30)
 
 
 def start(args: Namespace) -> None:
@@ -137,7 +164,7 @@ def start(args: Namespace) -> None:
 
 
 def repair(_: Namespace) -> None:
-    """undo every cut, every stop and any edit of CoreDNS's configuration"""
+    """undo every cut, unplug and stop, and any edit of CoreDNS's configuration"""
     each(lifecycle.repair, plan.clusters())
 
 
@@ -147,7 +174,7 @@ def exec_(args: Namespace) -> None:
     if not args.command:
         raise LabError("exec needs a command")
     os.environ["KUBECONFIG"] = str(c.dir / "admin.kubeconfig")
-    os.execvp("nsenter", ["nsenter", f"--net=/run/netns/{c.netns}", "--", *args.command])
+    os.execvp("nsenter", ["nsenter", f"--net=/run/netns/{c.first.netns}", "--", *args.command])
 
 
 def parse() -> Namespace:
@@ -165,6 +192,7 @@ def parse() -> Namespace:
     sub = command(setup)
     sub.add_argument("--checks", action="store_true", help="also the tools of the tests")
     sub.add_argument("--databases", action="store_true", help="also the examples' images")
+    sub.add_argument("--helm3", action="store_true", help="also Helm 3, in helm3/bin")
     command(linters)
     sub = command(up)
     sub.add_argument("names", metavar="NAME", nargs="+")
@@ -173,6 +201,24 @@ def parse() -> Namespace:
         action="store_true",
         help="only etcd, kube-apiserver and kube-controller-manager",
     )
+    sub.add_argument(
+        "--nodes",
+        type=int,
+        choices=range(1, addresses.MAX_NODES + 1),
+        default=1,
+        metavar="N",
+        help="nodes in each cluster, called NAME, NAME-2 and so on (default 1)",
+    )
+    sub.add_argument(
+        "--ip-family", choices=plan.IP_FAMILIES, default="ipv4", help="of pods and Services"
+    )
+    sub.add_argument("--kubernetes", choices=plan.KUBERNETES_VERSIONS, default=plan.KUBERNETES)
+    sub.add_argument(
+        "--network-policy",
+        action="store_true",
+        help="enforce NetworkPolicies, with kube-router; this needs Go",
+    )
+    sub.add_argument("--current-dns", action="store_true", help="a current CoreDNS; this needs Go")
     sub.add_argument("--proxy-mode", choices=["iptables", "nftables"], default="iptables")
     sub.add_argument(
         "--dns-ttl",
@@ -194,6 +240,8 @@ def parse() -> Namespace:
     command(prune, "name")
     command(cut, "a", "b")
     command(heal, "a", "b")
+    command(unplug, "cluster", "node")
+    command(plug, "cluster", "node")
     command(stop, "name", "component")
     command(start, "name", "component")
     command(repair)

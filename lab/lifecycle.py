@@ -11,27 +11,39 @@ import string
 import subprocess
 import sys
 
+import addresses
 import api
 import cgroups
 import components
 import network
+import pki
 import plan
 import recipes
-from plan import Cluster, LabError, each, kubectl, say, wait_for
+import tools
+from plan import Cluster, LabError, Node, each, kubectl, say, wait_for
 
 COREDNS_CONFIG = "/api/v1/namespaces/kube-system/configmaps/coredns"
 
 
-def up(names: list[str], api_only: bool, proxy_mode: str, dns_ttl: int) -> None:
-    """Starts all of these clusters, or leaves none of them."""
+def up(names: list[str], like: Cluster) -> None:
+    """Starts all of these clusters, each with the options of `like`, or leaves none of them."""
     if not all(recipes.archive(name).exists() for name in recipes.BUILT_IN):
         raise LabError("run `kubelab setup` first")
     for path in plan.HOME, plan.SOURCE:
         if any(path.is_relative_to(hidden) for hidden in ("/run", "/var/lib", "/var/log")):
             raise LabError(f"{path} is hidden in a node, which has its own /run and /var")
+    if any(family not in plan.NODE_FAMILIES for family in like.families):
+        raise LabError("this kernel has no IPv6; use --ip-family ipv4")
+    if like.proxy_mode == "nftables" and not like.is_at_least("1.31"):
+        raise LabError("--proxy-mode nftables needs --kubernetes 1.31 or later")
+    if like.api_only and like.node_count > 1:
+        raise LabError("a cluster that is --api-only has no nodes; leave out --nodes")
+    with plan.locked("setup"):
+        tools.install_for(like)
+        recipes.ensure(*recipes.needed_by(like))
     with plan.locked(plan.LAB):
         new = [
-            Cluster(name, number, api_only, proxy_mode, dns_ttl)
+            dataclasses.replace(like, name=name, number=number)
             for name, number in zip(names, free_numbers(names), strict=False)
         ]
         try:
@@ -39,7 +51,7 @@ def up(names: list[str], api_only: bool, proxy_mode: str, dns_ttl: int) -> None:
             network.create_hub()
             for c in new:
                 boot(c)
-            plan.KUBECONFIG.write_text(components.kubeconfig(plan.clusters()))
+            plan.KUBECONFIG.write_text(pki.kubeconfig(plan.clusters()))
             each(finish, new)
         except BaseException as failure:
             if not isinstance(failure, KeyboardInterrupt):
@@ -57,27 +69,33 @@ def free_numbers(new_names: list[str]) -> list[int]:
         if name in names:
             raise LabError(f"there is already a cluster named {name}")
         names.append(name)
-    if len(names) > plan.MAX_CLUSTERS:
-        raise LabError(f"a lab holds at most {plan.MAX_CLUSTERS} clusters")
-    return sorted(set(range(1, plan.MAX_CLUSTERS + 1)) - {c.number for c in existing})
+    if len(names) > addresses.MAX_CLUSTERS:
+        raise LabError(f"a lab holds at most {addresses.MAX_CLUSTERS} clusters")
+    return sorted(set(range(1, addresses.MAX_CLUSTERS + 1)) - {c.number for c in existing})
 
 
 def boot(c: Cluster) -> None:
-    for folder in "logs", "running", "stopped":
-        (c.dir / folder).mkdir(parents=True, exist_ok=True)
+    (c.dir / "stopped").mkdir(parents=True, exist_ok=True)
     (c.dir / "cluster.new").write_text(json.dumps(dataclasses.asdict(c)))
     (c.dir / "cluster.new").rename(c.dir / "cluster.json")
-    components.write_pki(c)
-    components.write_node_config(c)
-    network.attach(c)
-    if not c.api_only:
-        cgroups.create(c)
+    pki.write(c)
+    for n in c.nodes:
+        boot_node(n)
+
+
+def boot_node(n: Node) -> None:
+    for folder in "logs", "running":
+        (n.dir / folder).mkdir(parents=True, exist_ok=True)
+    components.write_node_config(n)
+    network.attach(n)
+    if not n.cluster.api_only:
+        cgroups.create(n)
     # Until the init has written its PID down, nothing could end it.
-    with plan.signals_held(), open(c.dir / "logs/init.log", "w") as log:
+    with plan.signals_held(), open(n.dir / "logs/init.log", "w") as log:
         subprocess.Popen(
             [
                 "nsenter",
-                f"--net=/run/netns/{c.netns}",
+                f"--net=/run/netns/{n.netns}",
                 "unshare",
                 "--pid",
                 "--fork",
@@ -87,7 +105,8 @@ def boot(c: Cluster) -> None:
                 "--ipc",
                 sys.executable,
                 str(plan.SOURCE / "node.py"),
-                c.name,
+                n.cluster.name,
+                n.name,
             ],
             env=plan.ENV | {"KUBELAB_HOME": str(plan.HOME), "KUBELAB_ID": plan.LAB_ID},
             cwd="/",
@@ -96,26 +115,32 @@ def boot(c: Cluster) -> None:
             stderr=log,
             start_new_session=True,
         )
-        wait_for(f"the init of {c.name}", c.init_pid, 30)
+        wait_for(f"the init of {n.name}", n.init_pid, 30)
 
 
 def finish(c: Cluster) -> None:
     """Returns once the cluster is usable: it can run a pod that resolves names."""
 
     def load_images() -> bool:
-        for name in recipes.BUILT_IN:
-            recipes.load(c, name)
+        for n in c.nodes:
+            for name in recipes.needed_by(c):
+                recipes.load(n, name)
         return True
 
+    def nodes_take_pods() -> bool:
+        nodes = api.call(c, "GET", "/api/v1/nodes")["items"]
+        return sum(not node["spec"].get("taints") for node in nodes) == c.node_count
+
     def resolves() -> bool:
-        return plan.API_SERVICE_IP in network.inside(
-            c,
+        return c.api_service_ip in network.inside(
+            c.first,
             "dig",
             "+short",
             "+time=1",
             "+tries=1",
-            f"@{plan.DNS_IP}",
+            f"@{c.dns_ip}",
             f"kubernetes.default.svc.{c.domain}",
+            "AAAA" if c.families == [plan.IPV6] else "A",
         )
 
     if not c.api_only:
@@ -134,6 +159,7 @@ def finish(c: Cluster) -> None:
         lambda: api.call(c, "GET", "/api/v1/namespaces/default/serviceaccounts/default"),
     )
     if not c.api_only:
+        wait_for(f"the nodes of {c.name}", nodes_take_pods)
         wait_for(f"DNS in {c.name}", resolves)
     (c.dir / "ready").touch()
     say(f"{c.name} is ready at {c.server}")
@@ -141,7 +167,13 @@ def finish(c: Cluster) -> None:
 
 def filled_in(c: Cluster, file: str) -> str:
     template = string.Template((plan.SOURCE / file).read_text())
-    return template.substitute(domain=c.domain, dns_ip=plan.DNS_IP, ttl=c.dns_ttl)
+    return template.substitute(
+        domain=c.domain,
+        dns_ip=c.dns_ip,
+        dns_image="coredns:current" if c.current_dns else "coredns:lab",
+        node=c.first.name,
+        ttl=c.dns_ttl,
+    )
 
 
 def coredns_config(c: Cluster) -> dict[str, str]:
@@ -149,14 +181,15 @@ def coredns_config(c: Cluster) -> dict[str, str]:
 
 
 def print_logs(clusters: list[Cluster]) -> None:
-    for c in clusters:
-        for log in sorted(c.dir.glob("logs/*.log")):
+    for n in (n for c in clusters for n in c.nodes):
+        for log in sorted(n.dir.glob("logs/*.log")):
             for line in log.read_text(errors="replace").splitlines()[-5:]:
-                say(f"{c.name} {log.stem}: {line[:300]}")
+                say(f"{n.name} {log.stem}: {line[:300]}")
 
 
 def repair(c: Cluster) -> None:
-    network.unblock_all(c)
+    for n in c.nodes:
+        network.reconnect(n)
     for marker in (c.dir / "stopped").iterdir():
         marker.unlink()
     wait_for(f"the API server of {c.name}", lambda: api.call(c, "GET", "/readyz"))
@@ -187,7 +220,7 @@ def remove(names: list[str]) -> None:
         signal.signal(ending, signal.SIG_IGN)
     each(destroy, [c for c in plan.clusters() if c.name in names])
     if remaining := plan.clusters():
-        plan.KUBECONFIG.write_text(components.kubeconfig(remaining))
+        plan.KUBECONFIG.write_text(pki.kubeconfig(remaining))
     elif plan.STATE.exists():
         network.remove_hub()
         shutil.rmtree(plan.STATE)
@@ -199,15 +232,19 @@ def destroy(c: Cluster) -> None:
         for other in plan.clusters():
             with contextlib.suppress(LabError):
                 network.set_blocked(other, c, False)
+    for n in c.nodes:
+        destroy_node(n)
+    shutil.rmtree(c.dir)
 
+
+def destroy_node(n: Node) -> None:
     def ended() -> bool:
         # An init outlives everything else in its PID namespace.
-        if pid := c.init_pid():
+        if pid := n.init_pid():
             os.kill(pid, signal.SIGKILL)
             return False
-        cgroups.remove(c)
+        cgroups.remove(n)
         return True
 
-    wait_for(f"{c.name} to end", ended, 60)
-    network.detach(c)
-    shutil.rmtree(c.dir)
+    wait_for(f"{n.name} to end", ended, 60)
+    network.detach(n)

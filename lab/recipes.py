@@ -11,10 +11,14 @@ import images
 import plan
 import tools
 from images import Image
-from plan import Cluster, run
+from plan import Cluster, Node, run
 
 BUILT_IN = ["pause", "coredns", "tools"]
 DATABASES = ["etcd", "mongodb", "postgres"]
+
+
+def needed_by(c: Cluster) -> list[str]:
+    return [*BUILT_IN, "current-coredns"] if c.current_dns else BUILT_IN
 
 
 def ensure(*names: str) -> None:
@@ -25,10 +29,10 @@ def ensure(*names: str) -> None:
             plan.stamp(archive(name).with_suffix(".complete"), sources())
 
 
-def load(c: Cluster, name: str) -> None:
-    record, version = c.dir / f"{name}.loaded", [str(archive(name).stat().st_mtime_ns)]
+def load(n: Node, name: str) -> None:
+    record, version = n.dir / f"{name}.loaded", [str(archive(name).stat().st_mtime_ns)]
     if not plan.is_stamped(record, version):
-        images.load(c, archive(name))
+        images.load(n, archive(name))
         plan.stamp(record, version)
 
 
@@ -56,6 +60,12 @@ def pause() -> Image:
 def coredns() -> Image:
     image = Image(["coredns:lab"], entrypoint=["coredns"])
     image.add_programs(plan.CONDA / "bin/coredns")
+    return image
+
+
+def current_coredns() -> Image:
+    image = Image(["coredns:current"], entrypoint=["coredns"])
+    image.add_programs(tools.install_go("coredns"))
     return image
 
 
@@ -96,6 +106,7 @@ def postgres() -> Image:
 RECIPES: dict[str, Callable[[], Image]] = {
     "pause": pause,
     "coredns": coredns,
+    "current-coredns": current_coredns,
     "tools": nginx_and_curl,
     "etcd": etcd,
     "mongodb": mongodb,

@@ -1,4 +1,4 @@
-"""The programs that a lab runs, from Debian and conda-forge."""
+"""The programs that a lab runs, from Debian, conda-forge and Go's modules."""
 
 import os
 import shutil
@@ -8,7 +8,7 @@ import tempfile
 from pathlib import Path
 
 import plan
-from plan import LabError, run
+from plan import Cluster, LabError, run
 
 APT_INSTALLED = [
     "bind9-dnsutils",
@@ -17,6 +17,7 @@ APT_INSTALLED = [
     "conntrack",
     "curl",
     "iproute2",
+    "ipset",
     "iptables",
     "libfaketime",
     "libseccomp2",
@@ -48,8 +49,17 @@ CONDA_ENVIRONMENTS = {
     ],
     # What the lints need beside the checks, on a machine that has no lab.
     "linters": ["cargo-deny=0.19.0", HELM],
+    "helm3": ["kubernetes-helm=3.19"],
     "mongodb": ["mongodb=8.0.23", "pymongo=4.18.2", "python=3.12"],
     "postgres": ["postgresql=18.6"],
+} | {
+    f"kubernetes-{version}": [f"kubernetes-server={version}", f"kubernetes-node={version}"]
+    for version in plan.KUBERNETES_VERSIONS
+}
+# Each takes minutes to build, and is built only for a cluster that asks for it.
+GO_PROGRAMS = {
+    "coredns": "github.com/coredns/coredns@v1.14.7",
+    "kube-router": "github.com/cloudnativelabs/kube-router/v2/cmd/kube-router@v2.1.0",
 }
 
 
@@ -81,6 +91,39 @@ def install_checks() -> None:
 def install_linters() -> None:
     install_conda("checks")
     install_conda("linters")
+
+
+def install_for(c: Cluster) -> None:
+    """Installs what a cluster's options need beside the base."""
+    install_conda(kubernetes_folder(c).name)
+    if c.network_policy:
+        install_go("kube-router")
+
+
+def kubernetes_folder(c: Cluster) -> Path:
+    is_default = c.kubernetes == plan.KUBERNETES
+    return plan.CONDA if is_default else plan.HOME / f"kubernetes-{c.kubernetes}"
+
+
+def go_program(name: str) -> Path:
+    return plan.HOME / "go" / name / name
+
+
+def install_go(name: str) -> Path:
+    program, package = go_program(name), GO_PROGRAMS[name]
+    folder = program.parent
+    if not plan.is_stamped(folder / "complete", [package]):
+        if not shutil.which("go"):
+            raise LabError(f"this needs go on PATH, to build {name}")
+        plan.say(f"building {package}")
+        shutil.rmtree(folder, ignore_errors=True)
+        folder.mkdir(parents=True)
+        # `go install` refuses a module that has replace directives; a module of our own does not.
+        install("go", "-C", folder, "mod", "init", "lab")
+        install("go", "-C", folder, "get", package)
+        install("go", "-C", folder, "build", "-o", program, package.partition("@")[0])
+        plan.stamp(folder / "complete", [package])
+    return program
 
 
 def unpack(packages: list[str], folder: Path) -> None:
