@@ -1,11 +1,19 @@
 # `farside install --values FILE` takes the same keys. docs/fields.md describes them all.
 
+# False renders nothing, for a chart that includes this one.
+enabled: true
+# The namespace to install into, in place of farside. It must exist.
+namespaceOverride: ""
+# For each of farside's objects and pods, but not for its CRDs, its namespace or the mirrors.
+commonLabels: {}
+
 # The name that peers know this cluster by. Required, and fixed once installed.
 clusterName: ""
 clusterDomain: cluster.local
 
-# With its tag or digest. Required: no image is published.
-image: ""
+# Required: no image is published. One string with its tag or digest, or else the keys
+# repository, tag and digest.
+image:
 imagePullPolicy: IfNotPresent
 # Such as [{name: registry}]
 imagePullSecrets: []
@@ -14,11 +22,14 @@ logLevel: info
 logFormat: plain
 
 identity:
-  # A Secret in the namespace farside with tls.crt, tls.key and ca.crt, which may come later.
+  # A Secret in farside's namespace with tls.crt, tls.key and ca.crt, which may come later.
   # If empty, the controller makes a CA on its first start.
   issuerSecret: ""
   leafLifetime: 720h
   leafRenewal: 24h
+  # With a name, cert-manager is asked for this cluster's issuer, and fills that Secret.
+  certManager:
+    issuerRef: {name: "", kind: ClusterIssuer, group: cert-manager.io}
 
 controller:
   replicas: 2
@@ -33,6 +44,13 @@ controller:
   priorityClassName: ""
   podLabels: {}
   podAnnotations: {}
+  podSecurityContext: {runAsNonRoot: true, seccompProfile: {type: RuntimeDefault}}
+  securityContext:
+    allowPrivilegeEscalation: false
+    readOnlyRootFilesystem: true
+    capabilities: {drop: [ALL]}
+  extraEnv: []
+  minReadySeconds: 0
   podDisruptionBudget: {enabled: true, maxUnavailable: 1}
 
 gateway:
@@ -49,6 +67,13 @@ gateway:
   priorityClassName: ""
   podLabels: {}
   podAnnotations: {}
+  podSecurityContext: {runAsNonRoot: true, seccompProfile: {type: RuntimeDefault}}
+  securityContext:
+    allowPrivilegeEscalation: false
+    readOnlyRootFilesystem: true
+    capabilities: {drop: [ALL]}
+  extraEnv: []
+  minReadySeconds: 0
   podDisruptionBudget: {enabled: true, maxUnavailable: 1}
   # How long open connections may go on in a pod that a rollout or scaling has replaced.
   drainSeconds: 3600
@@ -66,10 +91,15 @@ gateway:
     port: 4143
     # 0 lets Kubernetes choose.
     nodePort: 0
+    labels: {}
     annotations: {}
     loadBalancerSourceRanges: []
     loadBalancerClass: ""
+    loadBalancerIP: ""
+    externalIPs: []
     externalTrafficPolicy: Cluster
+    # PreferDualStack lets peers of either IP family reach a dual-stack cluster.
+    ipFamilyPolicy: ""
 
 # For farside's own pods. Each list holds NetworkPolicy peers, and admits everybody when empty.
 networkPolicy:
@@ -77,10 +107,23 @@ networkPolicy:
   peersFrom: []
   clientsFrom: []
   metricsFrom: []
+  # False admits clients on every TCP port, for a network plugin that ignores endPort.
+  portRanges: true
+
+# For the Prometheus Operator, which often selects these by their labels.
+monitoring:
+  podMonitor: {enabled: false, labels: {}, interval: ""}
+  prometheusRule: {enabled: false, labels: {}}
 
 # The roots, as PEM, of each link and grant that has none of its own.
 trustRoots: ""
-# A ClusterLink's spec by the peer's name, such as west: {gatewayAddresses: ["gw.example.com:4143"]}
+# A ClusterLink's spec by the peer's name, such as west: {gatewayAddresses: ["gw.example.com"]}
 links: {}
 # A ClusterGrant's spec by the peer's name, such as east: {namespaces: ["*"]}
 grants: {}
+# Leaves links and grants in place when the release goes, or when they leave these values. A link
+# that is deleted takes its mirrors along, and a new one gives them other addresses.
+keepLinks: false
+
+# Further objects, as they are. One without a namespace gets farside's.
+extraObjects: []

@@ -162,6 +162,12 @@ spec:
                   type: string
                 maxItems: 1000
                 type: array
+              priority:
+                description: |-
+                  Orders the clusters behind a name that fails over: the lowest first, and equals together. 0
+                  by default.
+                format: int32
+                type: integer
               retainPodAddressesFor:
                 description: How long a pod that is gone keeps its address, such as 90s or 1h30m. 10m by default.
                 maxLength: 24

@@ -1,5 +1,12 @@
+{{- if include "farside.enabled" . }}
 {{- $name := required "set clusterName, the name that peers will know this cluster by" .Values.clusterName }}
-{{- $installed := dig "data" "clusterName" $name (lookup "v1" "ConfigMap" "farside" "farside-config") }}
+{{- $namespace := include "farside.namespace" . }}
+{{- range dig "subjects" list (lookup "rbac.authorization.k8s.io/v1" "ClusterRoleBinding" "" "farside-controller") }}
+{{- if and (eq .name "farside-controller") (ne .namespace $namespace) }}
+{{- fail (printf "farside is installed in the namespace %s; uninstall it first to move it to %s" .namespace $namespace) }}
+{{- end }}
+{{- end }}
+{{- $installed := dig "data" "clusterName" $name (lookup "v1" "ConfigMap" $namespace "farside-config") }}
 {{- if ne $installed $name }}
 {{- fail (printf "this cluster is installed as %q, and its peers trust it under that name: check the context and clusterName, or uninstall first" $installed) }}
 {{- end }}
@@ -7,7 +14,7 @@
 {{- fail (printf "the Secret %s is farside's own; give the issuer's another name" .Values.identity.issuerSecret) }}
 {{- end }}
 {{- /* Helm keeps a release in its namespace, which therefore has to be there first. */}}
-{{- if ne .Release.Namespace "farside" }}
+{{- if and (eq $namespace "farside") (ne .Release.Namespace "farside") }}
 apiVersion: v1
 kind: Namespace
 metadata:
@@ -23,11 +30,9 @@ metadata:
 apiVersion: v1
 kind: ConfigMap
 metadata:
-  name: farside-config
-  namespace: farside
-  labels:
-    app.kubernetes.io/name: farside
+  {{- include "farside.metadata" (dict "top" . "name" "farside-config") | nindent 2 }}
 data:
   clusterName: {{ quote $name }}
   clusterDomain: {{ quote .Values.clusterDomain }}
   version: {{ quote .Chart.AppVersion }}
+{{- end }}

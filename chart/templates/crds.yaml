@@ -1,3 +1,4 @@
+{{- if include "farside.enabled" . }}
 {{- /*
 Helm installs crds/ early enough for this release's own links and grants, but never upgrades it. So
 the same definitions are rendered here too, and the files are marked as belonging to the release
@@ -16,5 +17,6 @@ and asks for --take-ownership.
 {{- $_ := set $crd.metadata "annotations" (omit $crd.metadata.annotations "meta.helm.sh/release-name" "meta.helm.sh/release-namespace") }}
 ---
 {{ toYaml $crd }}
+{{- end }}
 {{- end }}
 {{- end }}

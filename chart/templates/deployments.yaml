@@ -1,3 +1,4 @@
+{{- if include "farside.enabled" . }}
 {{- $limit := include "farside.mebibytes" (dig "limits" "memory" "" (.Values.gateway.resources | default dict)) | float64 }}
 {{- if and $limit (le $limit (include "farside.mebibytes" .Values.gateway.bufferBudget | float64)) }}
 {{- fail (printf "gateway.resources.limits.memory must be above gateway.bufferBudget (%s); raise the one or lower the other" .Values.gateway.bufferBudget) }}
@@ -10,9 +11,12 @@
 apiVersion: apps/v1
 kind: Deployment
 metadata:
-  {{- include "farside.metadata" $component | nindent 2 }}
+  {{- include "farside.metadata" (dict "top" $ "component" $component) | nindent 2 }}
 spec:
   replicas: {{ int .replicas }}
+  {{- with .minReadySeconds }}
+  minReadySeconds: {{ int . }}
+  {{- end }}
   selector:
     matchLabels: {{ toJson $labels }}
   strategy:
@@ -22,18 +26,15 @@ spec:
     metadata:
       {{- $noSidecar := dict "sidecar.istio.io/inject" "false" "istio.io/dataplane-mode" "none" }}
       labels:
-        {{- mergeOverwrite $noSidecar (.podLabels | default dict) $labels | toYaml | nindent 8 }}
+        {{- mergeOverwrite $noSidecar ($.Values.commonLabels | default dict) (.podLabels | default dict) $labels | toYaml | nindent 8 }}
       {{- $annotations := dict "linkerd.io/inject" "disabled" "prometheus.io/scrape" "true" "prometheus.io/port" "9990" }}
       annotations:
         {{- mergeOverwrite $annotations (.podAnnotations | default dict) | toYaml | nindent 8 }}
     spec:
       serviceAccountName: farside-{{ $component }}
       enableServiceLinks: false
-      securityContext:
-        runAsNonRoot: true
-        runAsUser: 65532
-        runAsGroup: 65532
-        seccompProfile: {type: RuntimeDefault}
+      {{- $restricted := dict "runAsNonRoot" true "seccompProfile" (dict "type" "RuntimeDefault") }}
+      securityContext: {{ dig "podSecurityContext" $restricted . | toJson }}
       {{- if eq $component "gateway" }}
       {{- /* As PID 1, a frozen gateway would ignore the signal of its own watchdog. */}}
       shareProcessNamespace: true
@@ -45,7 +46,15 @@ spec:
       {{- with $.Values.imagePullSecrets }}
       imagePullSecrets: {{ toJson . }}
       {{- end }}
-      {{- range $key, $value := pick . "nodeSelector" "tolerations" "affinity" "priorityClassName" "topologySpreadConstraints" }}
+      {{- $placement := pick . "nodeSelector" "tolerations" "affinity" "priorityClassName" "topologySpreadConstraints" | deepCopy }}
+      {{- $affinity := $placement.affinity | default dict }}
+      {{- if not (or .topologySpreadConstraints (hasKey $affinity "podAntiAffinity")) }}
+      {{- /* The scheduler ignores both of the constraints below on nodes that have no zone. */}}
+      {{- $term := dict "topologyKey" "kubernetes.io/hostname" "labelSelector" (dict "matchLabels" $labels) "matchLabelKeys" (list "pod-template-hash") }}
+      {{- $apart := list (dict "weight" 100 "podAffinityTerm" $term) }}
+      {{- $_ := set $placement "affinity" (set $affinity "podAntiAffinity" (dict "preferredDuringSchedulingIgnoredDuringExecution" $apart)) }}
+      {{- end }}
+      {{- range $key, $value := $placement }}
       {{- if $value }}
       {{ $key }}: {{ toJson $value }}
       {{- end }}
@@ -63,7 +72,7 @@ spec:
       {{- end }}
       containers:
         - name: {{ $component }}
-          image: {{ required "set image: none is published, so build one and push it to your registry" $.Values.image | quote }}
+          image: {{ include "farside.image" $ | quote }}
           imagePullPolicy: {{ $.Values.imagePullPolicy }}
           args:
             - {{ $component }}
@@ -74,7 +83,7 @@ spec:
             {{- if eq $component "controller" }}
             - --leaf-lifetime={{ $.Values.identity.leafLifetime }}
             - --leaf-renewal={{ $.Values.identity.leafRenewal }}
-            {{- with $.Values.identity.issuerSecret }}
+            {{- with include "farside.issuerSecret" $ }}
             - --issuer-secret={{ . }}
             {{- end }}
             {{- else }}
@@ -95,6 +104,12 @@ spec:
             - name: POD_NAME
               valueFrom:
                 fieldRef: {fieldPath: metadata.name}
+            - name: POD_NAMESPACE
+              valueFrom:
+                fieldRef: {fieldPath: metadata.namespace}
+            {{- range .extraEnv }}
+            - {{ toJson . }}
+            {{- end }}
           ports:
             - {name: admin, containerPort: 9990}
             {{- if eq $component "gateway" }}
@@ -117,21 +132,20 @@ spec:
           resources: {{ toJson . }}
           {{- end }}
           terminationMessagePolicy: FallbackToLogsOnError
-          securityContext:
-            allowPrivilegeEscalation: false
-            readOnlyRootFilesystem: true
-            capabilities: {drop: [ALL]}
+          {{- $restricted = dict "allowPrivilegeEscalation" false "readOnlyRootFilesystem" true "capabilities" (dict "drop" (list "ALL")) }}
+          securityContext: {{ dig "securityContext" $restricted . | toJson }}
 {{- if .podDisruptionBudget.enabled }}
 ---
 apiVersion: policy/v1
 kind: PodDisruptionBudget
 metadata:
-  {{- include "farside.metadata" $component | nindent 2 }}
+  {{- include "farside.metadata" (dict "top" $ "component" $component) | nindent 2 }}
 spec:
   selector:
     matchLabels: {{ toJson $labels }}
   maxUnavailable: {{ int .podDisruptionBudget.maxUnavailable }}
   unhealthyPodEvictionPolicy: AlwaysAllow
+{{- end }}
 {{- end }}
 {{- end }}
 {{- end }}

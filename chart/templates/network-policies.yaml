@@ -5,14 +5,14 @@
       {{- end }}
 {{- end }}
 
-{{- if .Values.networkPolicy.enabled }}
+{{- if and (include "farside.enabled" .) .Values.networkPolicy.enabled }}
 {{- $policy := .Values.networkPolicy }}
 {{- range $component := list "controller" "gateway" }}
 ---
 apiVersion: networking.k8s.io/v1
 kind: NetworkPolicy
 metadata:
-  {{- include "farside.metadata" $component | nindent 2 }}
+  {{- include "farside.metadata" (dict "top" $ "component" $component) | nindent 2 }}
 spec:
   podSelector:
     matchLabels:
@@ -27,7 +27,8 @@ spec:
     {{- /* A resumed tunnel may arrive at another replica, which passes it on. */}}
     {{- $gateway := dict "podSelector" (dict "matchLabels" (include "farside.labels" "gateway" | fromYaml)) }}
     {{- template "farside.admit" dict "port" "{port: 4143}" "from" (list $gateway) }}
-    {{- template "farside.admit" dict "port" "{port: 10000, endPort: 29999}" "from" $policy.clientsFrom }}
+    {{- $routes := dig "portRanges" true $policy | ternary "{port: 10000, endPort: 29999}" "{protocol: TCP}" }}
+    {{- template "farside.admit" dict "port" $routes "from" $policy.clientsFrom }}
     {{- template "farside.admit" dict "port" "{port: 9990}" "from" (list $controller) }}
     {{- end }}
     {{- template "farside.admit" dict "port" "{port: 9990}" "from" $policy.metricsFrom }}

@@ -5,7 +5,7 @@ kind: {{ .kind }}Binding
 {{ template "farside.roleMetadata" . }}
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: {{ .kind }}, name: {{ .name }}}
 subjects:
-  - {kind: ServiceAccount, name: {{ .name }}, namespace: farside}
+  - {kind: ServiceAccount, name: {{ .name }}, namespace: {{ include "farside.namespace" .top | quote }}}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: {{ .kind }}
@@ -14,22 +14,18 @@ kind: {{ .kind }}
 
 {{- define "farside.roleMetadata" -}}
 metadata:
-  name: {{ .name }}
-  {{- if ne .kind "ClusterRole" }}
-  namespace: farside
-  {{- end }}
-  labels:
-    app.kubernetes.io/name: farside
+  {{- include "farside.metadata" (dict "top" .top "name" .name "clusterScoped" (eq .kind "ClusterRole")) | nindent 2 }}
 {{- end }}
 
+{{- if include "farside.enabled" . }}
 {{- range list "farside-controller" "farside-gateway" }}
 ---
 apiVersion: v1
 kind: ServiceAccount
-{{ template "farside.roleMetadata" dict "kind" "ServiceAccount" "name" . }}
+{{ template "farside.roleMetadata" dict "top" $ "kind" "ServiceAccount" "name" . }}
 {{- end }}
 
-{{- template "farside.role" dict "kind" "ClusterRole" "name" "farside-controller" }}
+{{- template "farside.role" dict "top" $ "kind" "ClusterRole" "name" "farside-controller" }}
 rules:
   - apiGroups: [""]
     resources: [services, endpoints]
@@ -37,6 +33,13 @@ rules:
   - apiGroups: [discovery.k8s.io]
     resources: [endpointslices]
     verbs: [get, list, watch, create, update, delete]
+  {{- /* OpenShift asks for these before it lets pods' and Services' addresses be listed. */}}
+  - apiGroups: [""]
+    resources: [endpoints/restricted]
+    verbs: [create]
+  - apiGroups: [discovery.k8s.io]
+    resources: [endpointslices/restricted]
+    verbs: [create]
   - apiGroups: [""]
     resources: [namespaces]
     verbs: [get, list, watch, create]
@@ -50,7 +53,7 @@ rules:
     resources: [clusterlinks/status]
     verbs: [update]
 
-{{- template "farside.role" dict "kind" "Role" "name" "farside-controller" }}
+{{- template "farside.role" dict "top" $ "kind" "Role" "name" "farside-controller" }}
 rules:
   - apiGroups: [""]
     resources: [configmaps, secrets]
@@ -64,8 +67,11 @@ rules:
   - apiGroups: [""]
     resources: [pods/status]
     verbs: [patch]
+  - apiGroups: [""]
+    resources: [pods/proxy]
+    verbs: [get]
 
-{{- template "farside.role" dict "kind" "ClusterRole" "name" "farside-gateway" }}
+{{- template "farside.role" dict "top" $ "kind" "ClusterRole" "name" "farside-gateway" }}
 rules:
   - apiGroups: [""]
     resources: [services, pods]
@@ -77,7 +83,7 @@ rules:
     resources: [clusterlinks, clustergrants]
     verbs: [list, watch]
 
-{{- template "farside.role" dict "kind" "Role" "name" "farside-gateway" }}
+{{- template "farside.role" dict "top" $ "kind" "Role" "name" "farside-gateway" }}
 rules:
   - apiGroups: [""]
     resources: [configmaps]
@@ -86,3 +92,4 @@ rules:
     resources: [secrets]
     resourceNames: [farside-gateway-tls]
     verbs: [get, list, watch]
+{{- end }}

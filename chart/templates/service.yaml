@@ -1,8 +1,9 @@
+{{- if include "farside.enabled" . }}
 {{- with .Values.gateway.service }}
 apiVersion: v1
 kind: Service
 metadata:
-  {{- include "farside.metadata" "gateway" | nindent 2 }}
+  {{- include "farside.metadata" (dict "top" $ "component" "gateway" "labels" .labels) | nindent 2 }}
   {{- with .annotations }}
   annotations:
     {{- toYaml . | nindent 4 }}
@@ -28,5 +29,15 @@ spec:
   {{- with .loadBalancerClass }}
   loadBalancerClass: {{ toJson . }}
   {{- end }}
+  {{- with .loadBalancerIP }}
+  loadBalancerIP: {{ toJson . }}
   {{- end }}
+  {{- end }}
+  {{- with .externalIPs }}
+  externalIPs: {{ toJson . }}
+  {{- end }}
+  {{- with .ipFamilyPolicy }}
+  ipFamilyPolicy: {{ . }}
+  {{- end }}
+{{- end }}
 {{- end }}

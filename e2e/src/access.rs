@@ -17,22 +17,41 @@ use crate::{
 /// Runs a test on the baseline, beside others. It may change only its own namespaces, and add its
 /// own entries to links and grants.
 pub fn shared<T>(test: impl FnOnce(&Lab) -> Result<T>) -> Result<T> {
-    run(Turn::shared(), true, test)
+    on_baseline(Turn::shared(), true, test)
 }
 
 /// Runs a test on the baseline, alone. It may break anything.
 pub fn exclusive<T>(test: impl FnOnce(&Lab) -> Result<T>) -> Result<T> {
-    run(Turn::alone(), true, test)
+    on_baseline(Turn::alone(), true, test)
 }
 
 /// [`shared`] for a test that needs only the clusters. farside may or may not be installed.
 pub fn shared_clusters<T>(test: impl FnOnce(&Lab) -> Result<T>) -> Result<T> {
-    run(Turn::shared(), false, test)
+    on_baseline(Turn::shared(), false, test)
 }
 
 /// [`exclusive`] for a test that needs only the clusters. See [`Lab::remove_farside`].
 pub fn exclusive_clusters<T>(test: impl FnOnce(&Lab) -> Result<T>) -> Result<T> {
-    run(Turn::alone(), false, test)
+    on_baseline(Turn::alone(), false, test)
+}
+
+/// Runs a test on clusters that are started for it, each with its options to `kubelab up`.
+pub fn own_clusters<T>(
+    wanted: &[(Cluster, &[&str])],
+    test: impl FnOnce(&Lab) -> Result<T>,
+) -> Result<T> {
+    let turn = Turn::alone();
+    ensure!(!kubelab::is_up()?, "a lab is up: run `lab/kubelab down`, or set another KUBELAB_ID");
+    baseline::forget_image();
+    let outcome = catch_unwind(AssertUnwindSafe(|| {
+        for alike in wanted.chunk_by(|a, b| a.1 == b.1) {
+            let up = kubelab::command(&["up", "--dns-ttl=1"]).args(alike[0].1);
+            up.args(alike.iter().map(|(cluster, _)| cluster.name)).run()?;
+        }
+        run(turn, test)
+    }));
+    kubelab::command(&["down"]).run()?;
+    outcome.unwrap_or_else(|panic| resume_unwind(panic))
 }
 
 /// Of one namespace's objects, when a test fails.
@@ -57,8 +76,16 @@ struct Prepared {
 static PREPARED: Mutex<Prepared> =
     Mutex::new(Prepared { lock: None, clusters: None, farside: None });
 
-fn run<T>(turn: Turn, with_farside: bool, test: impl FnOnce(&Lab) -> Result<T>) -> Result<T> {
+fn on_baseline<T>(
+    turn: Turn,
+    with_farside: bool,
+    test: impl FnOnce(&Lab) -> Result<T>,
+) -> Result<T> {
     prepare(with_farside)?;
+    run(turn, test)
+}
+
+fn run<T>(turn: Turn, test: impl FnOnce(&Lab) -> Result<T>) -> Result<T> {
     let lab = Lab { turn, namespaces: Mutex::default(), undo: Mutex::default() };
     let started = Instant::now();
     let outcome = catch_unwind(AssertUnwindSafe(|| test(&lab)));
@@ -150,6 +177,15 @@ impl Lab {
 
     pub fn heal(&self, a: Cluster, b: Cluster) -> Result<()> {
         self.disturb(&["heal", a.name, b.name])
+    }
+
+    /// Has a node drop off the network without a word.
+    pub fn unplug(&self, cluster: Cluster, node: &str) -> Result<()> {
+        self.disturb(&["unplug", cluster.name, node])
+    }
+
+    pub fn plug(&self, cluster: Cluster, node: &str) -> Result<()> {
+        self.disturb(&["plug", cluster.name, node])
     }
 
     /// Kills a component, such as `kube-apiserver`, and keeps it down.

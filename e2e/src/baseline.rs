@@ -36,9 +36,15 @@ pub fn farside(args: &[&str]) -> Cmd {
     Cmd::new(farside_binary()).args(args)
 }
 
+static LOADED: Mutex<Option<String>> = Mutex::new(None);
+
+/// For a lab that is new, and so has no image.
+pub fn forget_image() {
+    LOADED.lock().take();
+}
+
 /// The name of an image of [`farside_binary`], which every cluster then has.
 pub fn farside_image() -> Result<String> {
-    static LOADED: Mutex<Option<String>> = Mutex::new(None);
     let mut loaded = LOADED.lock();
     if let Some(reference) = &*loaded {
         return Ok(reference.clone());

@@ -14,7 +14,7 @@ pub const CLUSTERS: [Cluster; 3] = [EAST, WEST, NORTH];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Cluster {
-    /// Also its context, its node's name, and the name that farside knows it by.
+    /// Also its context, its first node's name, and the name that farside knows it by.
     pub name: &'static str,
 }
 
@@ -117,7 +117,8 @@ impl Cluster {
     pub fn signal_container(self, pod: &str, signal: &str) -> Result<()> {
         let found = self.system().get(&format!("pod/{pod}"))?;
         let container = text(&found, "/status/containerStatuses/0/containerID")?;
-        let socket = self.node_path("/run/containerd/containerd.sock")?;
+        let socket =
+            self.path_on(&text(&found, "/spec/nodeName")?, "/run/containerd/containerd.sock")?;
         let ctr = Cmd::new(crate::kubelab::home().join("debs/usr/bin/ctr"))
             .arg("--address")
             .arg(socket)

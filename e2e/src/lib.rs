@@ -17,7 +17,7 @@ mod network;
 mod wait;
 pub mod walkthrough;
 
-pub use access::{Lab, exclusive, exclusive_clusters, shared, shared_clusters};
+pub use access::{Lab, exclusive, exclusive_clusters, own_clusters, shared, shared_clusters};
 pub use anyhow::{Context, Result, anyhow, bail, ensure};
 pub use baseline::{farside, farside_binary, farside_image, remove_farside};
 pub use cluster::{CLUSTERS, Cluster, EAST, NORTH, WEST};

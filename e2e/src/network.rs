@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 
-use crate::{Cluster, Cmd, Space, each, kubelab, text};
+use crate::{Cluster, Cmd, Space, Value, each, kubelab, text};
 
 const TIMEOUT: Duration = Duration::from_secs(10);
 
@@ -19,6 +19,12 @@ impl Cluster {
         Cmd::new("nsenter").arg(format!("--net={}", kubelab::netns(self).display())).arg(program)
     }
 
+    /// The same on any of its nodes.
+    pub fn program_on(self, node: &str, program: impl AsRef<OsStr>) -> Result<Cmd> {
+        let netns = format!("--net=/proc/{}/ns/net", self.init_of(node)?);
+        Ok(Cmd::new("nsenter").arg(netns).arg(program))
+    }
+
     /// Runs `work` in the node's network. Sockets that it opens stay there.
     pub fn in_network<T: Send>(self, work: impl FnOnce() -> Result<T> + Send) -> Result<T> {
         in_netns(&kubelab::netns(self), work)
@@ -26,7 +32,10 @@ impl Cluster {
 
     /// CoreDNS's sorted answers of one type, such as `A` or `SRV`; none for a missing name.
     pub fn dig(self, kind: &str, name: &str) -> Result<Vec<String>> {
-        let dig = self.program("dig").args(["@10.96.0.10", "+short", "+time=2", "+tries=3"]);
+        let options = fs::read(kubelab::state().join(format!("clusters/{self}/cluster.json")))?;
+        let is_ipv6 = serde_json::from_slice::<Value>(&options)?["ip_family"] == "ipv6";
+        let server = if is_ipv6 { "@fd00:10:96::a" } else { "@10.96.0.10" };
+        let dig = self.program("dig").args([server, "+short", "+time=2", "+tries=3"]);
         let answers = dig.args(["-t", kind, "-q", name]).run()?;
         let mut answers: Vec<_> =
             answers.lines().filter(|line| !line.starts_with(';')).map(str::to_owned).collect();
@@ -47,10 +56,20 @@ impl Cluster {
 
     /// A path in the node's own file system.
     pub fn node_path(self, path: &str) -> Result<PathBuf> {
+        self.path_on(self.name, path)
+    }
+
+    pub(crate) fn path_on(self, node: &str, path: &str) -> Result<PathBuf> {
+        Ok(format!("/proc/{}/root{path}", self.init_of(node)?).into())
+    }
+
+    /// The host's process id of a node's init.
+    fn init_of(self, node: &str) -> Result<String> {
+        let number = node.strip_prefix(&format!("{self}-"));
+        let folder = number.map(|number| format!("node-{number}/")).unwrap_or_default();
         let record =
-            fs::read_to_string(kubelab::state().join(format!("clusters/{self}/init.pid")))?;
-        let pid = record.split(' ').next().unwrap_or_default();
-        Ok(format!("/proc/{pid}/root{path}").into())
+            fs::read_to_string(kubelab::state().join(format!("clusters/{self}/{folder}init.pid")))?;
+        Ok(record.split(' ').next().unwrap_or_default().to_owned())
     }
 
     fn resolve(self, host: &str) -> Result<IpAddr> {

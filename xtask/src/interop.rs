@@ -26,8 +26,13 @@ enum Suite {
     Linkerd,
     /// Long partitions, and thousands of paused downloads
     Endurance,
-    /// Link to the previous release and upgrade it; FARSIDE_PREVIOUS_BINARY saves building it
-    PreviousRelease,
+    /// Upgrade from the previous release and go back; FARSIDE_PREVIOUS_BINARY saves building it
+    #[value(alias = "previous-release")]
+    Upgrade,
+    /// Several nodes, IPv6, Kubernetes 1.29, Helm 3 and kube-proxy's nftables mode
+    Platforms,
+    /// Enforced NetworkPolicies and a current CoreDNS; this needs Go
+    Policies,
 }
 
 pub fn run(args: Args) -> Result<()> {
@@ -37,20 +42,27 @@ pub fn run(args: Args) -> Result<()> {
             ("interop", Some((PROXY, named_by(PROXY)?.with_context(missing)?)))
         }
         Suite::Endurance => ("endurance", None),
-        Suite::PreviousRelease => {
+        Suite::Platforms | Suite::Policies => ("platforms", None),
+        Suite::Upgrade => {
             let binary = named_by(PREVIOUS)?.map_or_else(previous::build, Ok)?;
-            ("previous-release", Some((PREVIOUS, binary)))
+            ("upgrade", Some((PREVIOUS, binary)))
         }
+    };
+    // These two share a target, and each of their tests starts its own clusters.
+    let (selection, extras): (&[&str], &[&str]) = match args.name {
+        Suite::Platforms => (&["--skip=policies::"], &["--helm3"]),
+        Suite::Policies if args.filter.is_none() => (&["policies::"], &[]),
+        _ => (&[], &[]),
     };
     let tests = || {
         let mut command = cargo(["test", "--workspace", "--test", target, "--", "--nocapture"]);
-        command.arg("--test-threads=1").args(&args.filter).envs(program.clone());
+        command.arg("--test-threads=1").args(selection).args(&args.filter).envs(program.clone());
         command
     };
-    lab::set_up(&[])?;
+    lab::set_up(extras)?;
     test::build()?;
     ensure!(test::selects_any(tests())?, "no test's name contains the filter");
-    let _lab = Lab::with(&CLUSTERS)?;
+    let _lab = if target == "platforms" { Lab::on_demand()? } else { Lab::with(&CLUSTERS)? };
     process::run(&mut tests())
 }
 

@@ -124,7 +124,7 @@ fn takes_events(world: &World, namespace: &str) -> bool {
 
 /// A peer gets no Event into a namespace that it gets no mirror into.
 fn takes_mirrors(world: &World, namespace: &str) -> bool {
-    takes_events(world, namespace) && world.dialect().may_write_into(namespace)
+    takes_events(world, namespace) && world.may_write_into(namespace)
 }
 
 impl Notice {

@@ -9,6 +9,8 @@ use farside_runtime::watch::Change;
 use k8s_openapi::api::core::v1::{Pod, PodCondition};
 use tokio::time::Instant;
 
+use crate::silence::{Echoes, Probe, Silence};
+
 /// Each change of the list rewrites every slice, so changes that come together are applied together.
 const SETTLE: Duration = Duration::from_millis(250);
 const WAIT_FOR_STARTING: Duration = Duration::from_secs(2);
@@ -24,6 +26,7 @@ pub struct Gateways {
     /// None until the pods have been listed, and while the slices' list is right.
     due: Option<Instant>,
     known: bool,
+    silence: Silence,
 }
 
 #[derive(Debug, Default)]
@@ -33,6 +36,8 @@ struct GatewayPod {
     serving: bool,
     /// It has routes, but its node is out of touch. It may return before its watches notice.
     cut_off: bool,
+    /// Kubernetes takes it to serve, but it does not answer, and another pod can take its clients.
+    silent: bool,
     terminating: bool,
     /// Its process has ended for good, and its addresses may be another pod's.
     finished: bool,
@@ -57,6 +62,31 @@ impl Gateways {
                 self.known = true;
             }
             Change::Failed(_) => {}
+        }
+        self.review(now);
+    }
+
+    /// The pods to probe, if that is due.
+    pub fn take_probe(&mut self, now: Instant) -> Option<Probe> {
+        let serving = self.pods.iter().filter(|(_, pod)| pod.serving && !pod.terminating);
+        let pods = serving.filter_map(|(name, pod)| Some((name.clone(), *pod.addresses.first()?)));
+        self.silence.take_probe(pods.collect(), now)
+    }
+
+    pub fn note_echoes(&mut self, echoes: Echoes, now: Instant) {
+        self.silence.note(echoes, now);
+        self.review(now);
+    }
+
+    fn review(&mut self, now: Instant) {
+        self.silence.keep_only(|name| self.pods.contains_key(name));
+        let silent = self.silence.silent();
+        let is_sound = |(name, pod): (&String, &GatewayPod)| {
+            pod.serving && !pod.terminating && !silent.contains(name.as_str())
+        };
+        let has_substitute = self.pods.iter().any(is_sound);
+        for (name, pod) in &mut self.pods {
+            pod.silent = has_substitute && silent.contains(name.as_str());
         }
         if self.known {
             let delay = self.delay();
@@ -121,13 +151,14 @@ impl Gateways {
         let staying = || self.pods.values().filter(|pod| !pod.terminating);
         let bridge = staying().next().is_some() && !staying().any(|pod| pod.serving);
         let listed = |pod: &&GatewayPod| {
-            pod.serving && (!pod.terminating || bridge && pod.told == Some(true))
+            pod.answers() && (!pod.terminating || bridge && pod.told == Some(true))
         };
         sorted_addresses(self.pods.values().filter(listed))
     }
 
     fn draining(&self) -> Vec<IpAddr> {
-        let leaving = self.pods.values().filter(|pod| pod.terminating && !pod.finished);
+        // A silent pod may be only slow, and should then keep its connections.
+        let leaving = self.pods.values().filter(|p| (p.terminating || p.silent) && !p.finished);
         let (mut addresses, wanted) = (sorted_addresses(leaving), self.wanted());
         addresses.retain(|address| !wanted.contains(address));
         addresses
@@ -135,8 +166,9 @@ impl Gateways {
 
     fn delay(&self) -> Option<Duration> {
         let Some(listed) = &self.listed else { return Some(Duration::ZERO) };
-        let answers =
-            |address| self.pods.values().any(|pod| pod.serving && pod.addresses.contains(address));
+        let answers = |address| {
+            self.pods.values().any(|pod| pod.answers() && pod.addresses.contains(address))
+        };
         if *listed == self.wanted() {
             let draining = self.draining();
             let only_fewer = !draining.is_empty()
@@ -173,11 +205,16 @@ impl GatewayPod {
                 .collect(),
             serving: alive && has_routes,
             cut_off: !alive && has_routes,
+            silent: false,
             terminating: pod.metadata.deletion_timestamp.is_some(),
             finished: matches!(status.phase.as_deref(), Some("Succeeded" | "Failed")),
             told: condition(keys::LISTED_CONDITION).map(is_true),
             told_at: None,
         }
+    }
+
+    fn answers(&self) -> bool {
+        self.serving && !self.silent
     }
 
     fn news(&self, listed: Option<&[IpAddr]>, now: Instant) -> Option<bool> {

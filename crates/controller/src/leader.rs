@@ -16,12 +16,13 @@ use tokio::task::JoinSet;
 use tokio::time::{Instant, MissedTickBehavior, interval, sleep_until};
 
 use crate::clock::Now;
-use crate::driver::{Driver, gateway_calls, reports};
+use crate::driver::{Driver, gateway_calls, probes, reports};
 use crate::events::{self, Announced, Notice};
 use crate::lease::Leadership;
 use crate::links::Links;
 use crate::metrics::Metrics;
 use crate::paths::Answer;
+use crate::silence::Echoes;
 use crate::status;
 use crate::term::{KINDS, Term};
 
@@ -44,6 +45,7 @@ struct Leader<'a> {
     reporting: JoinSet<()>,
     telling: JoinSet<()>,
     polls: JoinSet<Option<Vec<ServedRoutes>>>,
+    probes: JoinSet<Echoes>,
     tunnel_polls: JoinSet<Vec<Answer>>,
     fault_polls: JoinSet<Option<Vec<ServiceFault>>>,
 }
@@ -75,6 +77,7 @@ pub async fn lead(
         reporting: JoinSet::new(),
         telling: JoinSet::new(),
         polls: JoinSet::new(),
+        probes: JoinSet::new(),
         tunnel_polls: JoinSet::new(),
         fault_polls: JoinSet::new(),
     };
@@ -94,6 +97,7 @@ pub async fn lead(
             Some(change) = pods.next() => leader.term.observe_pod(change, Instant::now()),
             () = sleep_until(relist_at.unwrap_or_else(Instant::now)), if relist_at.is_some() => leader.term.relist(),
             Some(Ok(Some(served))) = leader.polls.join_next() => leader.term.engine.note_served(&served, Now::read()),
+            Some(Ok(echoes)) = leader.probes.join_next() => leader.term.note_echoes(echoes, Instant::now()),
             Some(Ok(answers)) = leader.tunnel_polls.join_next() => leader.note_tunnels(&answers),
             Some(Ok(Some(faults))) = leader.fault_polls.join_next() => leader.note_faults(faults),
             Some(reply) = requests.recv(), if leader.term.engine.has_surveyed() => drop(reply.send(leader.reports())),
@@ -108,7 +112,7 @@ pub async fn lead(
 
 impl Leader<'_> {
     fn pods(&self) -> Api<Pod> {
-        Api::namespaced(self.client.clone(), keys::NAMESPACE)
+        Api::namespaced(self.client.clone(), farside_runtime::namespace())
     }
 
     fn note_link(&mut self, change: Change<DeserializeGuard<ClusterLink>>) {
@@ -204,6 +208,11 @@ impl Leader<'_> {
             self.polls.spawn(gateway_calls::poll(addresses, keys::ADMIN_PORT));
         }
         // One at a time, so that an old answer never follows a newer one.
+        if self.probes.is_empty()
+            && let Some(probe) = self.term.take_probe(now)
+        {
+            self.probes.spawn(probes::send(self.client.clone(), probe));
+        }
         if self.tunnel_polls.is_empty()
             && let Some(pods) = self.term.take_tunnel_poll(now)
         {

@@ -15,6 +15,7 @@ mod metrics;
 mod paths;
 mod reachability;
 pub mod service_mirror;
+mod silence;
 #[cfg(test)]
 mod simulation;
 mod status;
@@ -82,8 +83,13 @@ async fn serve(options: Options, cluster: Option<kube::Config>) -> anyhow::Resul
     let mut registry = Registry::default();
     let metrics = Metrics::register(&mut registry);
     let expiry = identity::Expiry::register(&mut registry);
-    let election =
-        Election::new(&client, keys::NAMESPACE, keys::LEASE, &options.pod_name, LEASE_TIMING);
+    let election = Election::new(
+        &client,
+        farside_runtime::namespace(),
+        keys::LEASE,
+        &options.pod_name,
+        LEASE_TIMING,
+    );
 
     let listener = admin::listen(options.admin_port, 128)
         .with_context(|| format!("cannot listen on port {}", options.admin_port))?;

@@ -52,7 +52,7 @@ type Tagged = (ClusterName, u64, CatalogEvent);
 
 impl Links {
     pub fn new(client: &kube::Client, cluster: &ClusterName) -> Self {
-        let secrets = Api::namespaced(client.clone(), keys::NAMESPACE);
+        let secrets = Api::namespaced(client.clone(), farside_runtime::namespace());
         let (publish, leaf) = tokio::sync::watch::channel(None);
         let mut stored = watch::named(secrets.clone(), keys::LEAF_SECRET);
         let leaf_watch = tokio::spawn(async move {

@@ -5,8 +5,8 @@ use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
-use farside_plan::Kind;
 use farside_plan::native::Native;
+use farside_plan::{Kind, World};
 use farside_runtime::watch::Change;
 use k8s_openapi::api::core::v1::Pod;
 use tokio::time::Instant;
@@ -17,6 +17,7 @@ use crate::gateways::Gateways;
 use crate::lease::Leadership;
 use crate::metrics::Metrics;
 use crate::paths::Paths;
+use crate::silence::{Echoes, Probe};
 
 /// What the engine has to watch.
 pub const KINDS: [Kind; 5] =
@@ -40,8 +41,9 @@ pub struct Term {
 
 impl Term {
     pub fn new(leadership: Leadership, metrics: Metrics, now: Now) -> Self {
+        let world = World::installed_in(farside_runtime::namespace(), Arc::new(Native::default()));
         Self {
-            engine: Engine::new(Arc::new(Native::default()), &KINDS, metrics, now),
+            engine: Engine::new(world, &KINDS, metrics, now),
             paths: Paths::default(),
             leadership,
             gateways: Gateways::default(),
@@ -60,6 +62,15 @@ impl Term {
 
     pub fn observe_pod(&mut self, change: Change<Pod>, now: Instant) {
         self.gateways.observe(change, now);
+    }
+
+    /// The pods to ask whether they live, if that is due.
+    pub fn take_probe(&mut self, now: Instant) -> Option<Probe> {
+        self.gateways.take_probe(now)
+    }
+
+    pub fn note_echoes(&mut self, echoes: Echoes, now: Instant) {
+        self.gateways.note_echoes(echoes, now);
     }
 
     /// When [`Self::relist`] is due.

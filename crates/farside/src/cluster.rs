@@ -4,14 +4,16 @@ use std::fmt;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use anyhow::{Context, anyhow, bail};
+use anyhow::{Context, anyhow, bail, ensure};
 use clap::{Args, ValueHint};
 use farside_model::{ClusterName, keys};
 use k8s_openapi::NamespaceResourceScope;
 use k8s_openapi::api::core::v1::ConfigMap;
+use k8s_openapi::api::rbac::v1::ClusterRoleBinding;
 use kube::{Api, Client, Resource};
 
 use crate::kubeconfig;
+use crate::setup::flags;
 
 /// How long a cluster has to show that it is there.
 const FIRST_CONTACT: Duration = Duration::from_secs(10);
@@ -27,6 +29,9 @@ pub struct ClusterArgs {
     /// The kubeconfig file [default: the files in KUBECONFIG, else ~/.kube/config]
     #[arg(long, global = true, value_name = "FILE", value_hint = ValueHint::FilePath)]
     pub kubeconfig: Option<PathBuf>,
+    /// farside's namespace in that context [default: where it is installed, else farside]
+    #[arg(long, global = true, value_name = "NAME", value_parser = flags::namespace)]
+    pub install_namespace: Option<String>,
 }
 
 /// A cluster that has answered. It is shown by its context's name.
@@ -35,6 +40,8 @@ pub struct Cluster {
     pub client: Client,
     pub context: String,
     pub config: kube::Config,
+    /// Where farside is installed, or is to be.
+    pub namespace: String,
 }
 
 /// What `install` recorded about a cluster.
@@ -56,7 +63,13 @@ impl ClusterArgs {
         let client = Client::try_from(config.clone())
             .with_context(|| format!("cannot log in to context {context:?}"))?;
         let cause = match tokio::time::timeout(FIRST_CONTACT, client.apiserver_version()).await {
-            Ok(Ok(_)) => return Ok(Cluster { client, context, config }),
+            Ok(Ok(_)) => {
+                let namespace = match &self.install_namespace {
+                    Some(given) => given.clone(),
+                    None => installed_in(&client).await.unwrap_or(keys::NAMESPACE.to_owned()),
+                };
+                return Ok(Cluster { client, context, config, namespace });
+            }
             Ok(Err(kube::Error::Api(status))) if status.code == 401 => {
                 bail!("context {context:?} refused the kubeconfig's credentials; log in again")
             }
@@ -69,6 +82,10 @@ impl ClusterArgs {
 
     /// The cluster that the flags name, if any is given. It need not be up.
     pub async fn chosen(&self) -> anyhow::Result<Option<kube::Config>> {
+        ensure!(
+            self.install_namespace.is_none(),
+            "a server takes its namespace from POD_NAMESPACE, not from --install-namespace"
+        );
         if self.context.is_none() && self.kubeconfig.is_none() {
             return Ok(None);
         }
@@ -78,7 +95,11 @@ impl ClusterArgs {
 
     /// Another context of the same kubeconfig.
     pub fn with_context(&self, context: &str) -> Self {
-        Self { context: Some(context.to_owned()), kubeconfig: self.kubeconfig.clone() }
+        Self {
+            context: Some(context.to_owned()),
+            kubeconfig: self.kubeconfig.clone(),
+            install_namespace: None,
+        }
     }
 }
 
@@ -90,12 +111,16 @@ impl Cluster {
 
     /// Objects in farside's namespace.
     pub fn own<K: Resource<DynamicType = (), Scope = NamespaceResourceScope>>(&self) -> Api<K> {
-        Api::namespaced(self.client.clone(), keys::NAMESPACE)
+        Api::namespaced(self.client.clone(), &self.namespace)
     }
 
     pub async fn installation(&self) -> anyhow::Result<Installation> {
         self.find_installation().await?.ok_or_else(|| {
-            anyhow!("farside is not installed in {self}; run `farside install` there first")
+            anyhow!(
+                "farside is not installed in {self}; run `farside install` there first, or pass \
+                 --install-namespace if its namespace is not {}",
+                self.namespace
+            )
         })
     }
 
@@ -120,6 +145,13 @@ impl fmt::Display for Cluster {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "context {:?}", self.context)
     }
+}
+
+/// The namespace of the controller's account. A tenant could forge a ConfigMap, but not this binding.
+pub async fn installed_in(client: &Client) -> Option<String> {
+    let binding =
+        Api::<ClusterRoleBinding>::all(client.clone()).get(keys::CONTROLLER).await.ok()?;
+    binding.subjects?.into_iter().find(|subject| subject.name == keys::CONTROLLER)?.namespace
 }
 
 /// Why a request failed, without the names of the layers that it passed through.

@@ -57,7 +57,8 @@ impl Gateway {
         let carrier = start_carrier(options.threads).context("cannot start threads")?;
         let budget = Budget::new(options.buffer_budget);
         let meters = Arc::new(Meters::new(Arc::clone(&descriptors)));
-        let (catalog, pods) = (Arc::new(Catalog::default()), Arc::new(Pods::default()));
+        let catalog = Arc::new(Catalog::installed_in(farside_runtime::namespace()));
+        let pods = Arc::new(Pods::default());
         let leaf = watch::Sender::new(None);
         let inbound = Inbound::new(options, &catalog, &pods, &meters, leaf.subscribe());
         let outbound = Arc::new(Outbound::new(&carrier, &replica, &budget, &pods, &meters));

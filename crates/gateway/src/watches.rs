@@ -98,7 +98,7 @@ pub(crate) async fn follow(
 
 /// A Secret that vanishes or is damaged takes nothing away: the leaf in hand is still good.
 async fn follow_leaf(gateway: &Gateway, client: &Client, progress: &Progress) {
-    let secrets = Api::<Secret>::namespaced(client.clone(), keys::NAMESPACE);
+    let secrets = Api::<Secret>::namespaced(client.clone(), farside_runtime::namespace());
     let mut versions = named(secrets, keys::LEAF_SECRET);
     while let Some(secret) = versions.next().await {
         let Some(data) = secret.and_then(|secret| secret.data) else {
@@ -120,7 +120,7 @@ async fn follow_leaf(gateway: &Gateway, client: &Client, progress: &Progress) {
 
 async fn follow_routes(gateway: &Gateway, client: &Client, progress: &Progress) {
     progress.leaf.wait().await;
-    let maps = Api::<ConfigMap>::namespaced(client.clone(), keys::NAMESPACE);
+    let maps = Api::<ConfigMap>::namespaced(client.clone(), farside_runtime::namespace());
     let mut shards = changes(maps, Config::default().labels(SHARD_LABEL));
     while let Some(change) = shards.next().await {
         match change {

@@ -80,6 +80,9 @@ pub struct ExportedService {
     pub annotations: BTreeMap<String, String>,
     /// The Service's `publishNotReadyAddresses`.
     pub publish_not_ready: bool,
+    /// Whether its clients get addresses of both IP families.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub dual_stack: bool,
     /// Whether any endpoint, named or not, is ready.
     pub ready: bool,
     /// No endpoint of a ClusterIP Service is ready, and one still serves while it terminates.

@@ -1,6 +1,6 @@
 //! The labels, annotations, object names and ports that farside's parts find each other by.
 
-/// Where farside is installed.
+/// Where farside is installed, unless its values name another namespace.
 pub const NAMESPACE: &str = "farside";
 /// The Deployment and its ServiceAccount.
 pub const CONTROLLER: &str = "farside-controller";

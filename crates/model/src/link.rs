@@ -141,6 +141,10 @@ pub struct ClusterLinkSpec {
         ))
     )]
     pub original_names: Vec<String>,
+    /// Orders the clusters behind a name that fails over: the lowest first, and equals together. 0
+    /// by default.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub priority: i32,
     /// Who may use this link's mirrors: Any pod (the default), or only those in the SameNamespace.
     #[serde(default, skip_serializing_if = "is_default")]
     pub clients: Clients,

@@ -18,6 +18,8 @@ use crate::{ClusterName, ObjectKey, keys};
 
 /// Below Linux's ephemeral range, so that no outgoing connection can take one.
 pub const PORTS: RangeInclusive<u16> = 10_000..=29_999;
+/// OpenShift's nodes refuse these, which its machine config server uses. No route gets one.
+pub const RESERVED_PORTS: [u16; 2] = [22_623, 22_624];
 /// Keeps a shard near 10 KiB, so that adding one pod is a small write.
 pub const PORTS_PER_SHARD: u16 = 200;
 /// The label that every shard has.
@@ -53,8 +55,8 @@ pub struct Shard {
     pub last_used: u16,
     /// By route port.
     pub routes: BTreeMap<u16, Route>,
-    /// What slices still name after the table was lost, until a catalog confirms it. A gateway
-    /// that serves just such a route keeps it, and none starts to.
+    /// What slices still name after the table was lost, or after a route has moved. A gateway that
+    /// serves just such a route keeps it, and none starts to.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub unconfirmed: BTreeMap<u16, Route>,
 }

@@ -24,7 +24,13 @@ pub fn needs_replacing(existing: &Service, wanted: &Service) -> bool {
 pub fn service(dialect: &dyn Dialect, existing: &Service, wanted: Service) -> Option<Service> {
     let metadata = metadata(dialect, &existing.metadata, wanted.metadata);
     let (old, new) = (existing.spec.clone().unwrap_or_default(), wanted.spec.unwrap_or_default());
-    let same_spec = old.type_.as_deref().is_none_or(|kind| kind == "ClusterIP")
+    // A mirror may gain a family and never loses one, which would take an address away.
+    let has_both = |spec: &ServiceSpec| {
+        spec.ip_family_policy.as_deref().is_some_and(|policy| policy.ends_with("DualStack"))
+    };
+    let gains_a_family = has_both(&new) && !has_both(&old);
+    let same_spec = !gains_a_family
+        && old.type_.as_deref().is_none_or(|kind| kind == "ClusterIP")
         && or_empty(&old.external_ips).is_empty()
         && or_empty(&old.ports) == or_empty(&new.ports)
         && old.publish_not_ready_addresses.unwrap_or(false)
@@ -37,7 +43,7 @@ pub fn service(dialect: &dyn Dialect, existing: &Service, wanted: Service) -> Op
         cluster_ip: old.cluster_ip,
         cluster_ips: old.cluster_ips,
         ip_families: old.ip_families,
-        ip_family_policy: old.ip_family_policy,
+        ip_family_policy: if gains_a_family { new.ip_family_policy } else { old.ip_family_policy },
         session_affinity: old.session_affinity,
         session_affinity_config: old.session_affinity_config,
         traffic_distribution: old.traffic_distribution,

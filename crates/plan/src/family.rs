@@ -9,7 +9,7 @@ use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Service;
 
 use crate::inventory::pod_mirrors;
-use crate::mirror::Member;
+use crate::mirror::{Member, ask_for};
 use crate::object::{cluster_ip, is_headless};
 use crate::{Health, LinkState, Mirror, MirrorPort, Plan, Role, Source, Unit, Verb, World, Write};
 use crate::{naming, ports, problems, root};
@@ -142,7 +142,7 @@ impl<'a> Family<'a> {
             )
         } else {
             if per_pod && export.unnamed > 1 {
-                self.plan.warn(self.source, problems::one_address());
+                self.plan.warn(self.source, problems::on_link(link, problems::one_address()));
             }
             (Role::Service, service_ports)
         };
@@ -162,7 +162,7 @@ impl<'a> Family<'a> {
         existing: &mut PodMirrors<'a>,
     ) -> Vec<Member> {
         if export.unnamed > 0 {
-            self.plan.warn(self.source, problems::unnamed_pods());
+            self.plan.warn(self.source, problems::on_link(link, problems::unnamed_pods()));
         }
         let mut listed = None;
         let mut members = Vec::new();
@@ -187,14 +187,9 @@ impl<'a> Family<'a> {
                 Ok(key) => {
                     // If someone deleted the pod mirror, the root still knows its address.
                     let listed =
-                        listed.get_or_insert_with(|| root::members(self.world, &self.unit, root));
-                    let member = listed
-                        .iter()
-                        .find(|member| member.hostname.as_ref() == Some(&pod.hostname));
-                    self.sync(
-                        self.live(key, export, None, role, ports),
-                        member.map(|m| m.address.as_str()),
-                    );
+                        listed.get_or_insert_with(|| root::addresses(self.world, &self.unit, root));
+                    let addresses = listed.get(&pod.hostname).map(Vec::as_slice);
+                    self.sync(self.live(key, export, None, role, ports), addresses);
                 }
                 Err(problem) => self.plan.fail(self.source, problem),
             }
@@ -279,7 +274,7 @@ impl<'a> Family<'a> {
 
     /// False while the namespace is being created.
     fn has_namespace(&mut self, link: &LinkState, name: &str) -> Result<bool, Problem> {
-        if !self.world.dialect().may_write_into(name) {
+        if !self.world.may_write_into(name) {
             return Err(problems::protected_namespace(name));
         }
         match self.world.objects.namespace(name) {
@@ -376,13 +371,14 @@ impl<'a> Family<'a> {
         }
     }
 
-    fn sync(&mut self, mirror: Mirror, listed_address: Option<&str>) {
+    fn sync(&mut self, mirror: Mirror, listed_addresses: Option<&[String]>) {
         let world = self.world;
         let mut rendered = world.dialect().render(world, &mirror);
         if let Some(spec) = rendered.service.spec.as_mut().filter(|spec| spec.cluster_ip.is_none())
         {
-            let former = world.objects.former_address(&self.unit, &mirror.key).or(listed_address);
-            spec.cluster_ip = former.filter(|_| mirror.existing.is_none()).map(str::to_owned);
+            let former =
+                world.objects.former_addresses(&self.unit, &mirror.key).or(listed_addresses);
+            ask_for(spec, former.filter(|_| mirror.existing.is_none()).unwrap_or_default());
         }
         if let Some(problem) = rendered.routes.iter().find_map(|r| world.routes.shortage_of(r)) {
             self.plan.fail(self.source, problem);

@@ -8,8 +8,9 @@ use k8s_openapi::api::discovery::v1::EndpointSlice;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 
 use crate::copies::{Copies, service_for};
-use crate::object::{annotation, cluster_ip, is_headless, is_ipv6, label};
-use crate::{Dialect, Identity, Kind, MirrorPort, Object, ObjectRef, Unit};
+pub use crate::local::{LocalEndpoints, MergingService};
+use crate::object::{cluster_ip, label, second_ip};
+use crate::{Dialect, Identity, Kind, Object, ObjectRef, Unit};
 
 /// What exists in the local cluster, by key and by unit.
 #[derive(Debug, Default)]
@@ -29,7 +30,7 @@ pub struct Inventory {
     /// Services that are being created. They hold their name and count against the limits.
     reserved: HashMap<ObjectKey, Unit>,
     /// The addresses of Services that went away, to ask for if they are put back.
-    former_addresses: HashMap<Unit, HashMap<ObjectKey, String>>,
+    former_addresses: HashMap<Unit, HashMap<ObjectKey, Vec<String>>>,
     per_link: HashMap<ClusterName, u32>,
     per_namespace: HashMap<String, u32>,
 }
@@ -49,29 +50,6 @@ struct Belongings {
     services: Vec<ObjectKey>,
     /// Sorted pairs of a Service and a slice's name.
     slices: Vec<(ObjectKey, String)>,
-}
-
-/// A local Service that has the annotation `farside.dev/merge`.
-#[derive(Debug, PartialEq)]
-pub struct MergingService {
-    /// The annotation's value.
-    pub mode: String,
-    /// Whether it has no ClusterIP.
-    pub headless: bool,
-    /// Whether its first address family is IPv6.
-    pub ipv6: bool,
-    /// The ports that remote endpoints can join.
-    pub ports: Vec<MirrorPort>,
-}
-
-/// One slice that is not ours.
-#[derive(Debug, PartialEq)]
-pub struct LocalEndpoints {
-    slice: String,
-    /// Of its endpoints that have one.
-    pub hostnames: Vec<String>,
-    /// Whether any of its endpoints is ready.
-    pub any_ready: bool,
 }
 
 impl Inventory {
@@ -175,7 +153,12 @@ impl Inventory {
 
     /// The address that a Service of the unit had before it went away.
     pub fn former_address(&self, unit: &Unit, key: &ObjectKey) -> Option<&str> {
-        self.former_addresses.get(unit)?.get(key).map(String::as_str)
+        self.former_addresses(unit, key)?.first().map(String::as_str)
+    }
+
+    /// The same in each of its families.
+    pub(crate) fn former_addresses(&self, unit: &Unit, key: &ObjectKey) -> Option<&[String]> {
+        self.former_addresses.get(unit)?.get(key).map(Vec::as_slice)
     }
 
     pub(crate) fn forget_addresses(&mut self, unit: &Unit) {
@@ -274,13 +257,7 @@ impl Inventory {
     ) -> Unit {
         self.release(&key);
         let Some(identity) = identity else {
-            let merging = annotation(&service.metadata, keys::MERGE).map(|mode| MergingService {
-                mode: mode.to_owned(),
-                headless: is_headless(&service),
-                ipv6: is_ipv6(&service),
-                ports: MirrorPort::all_of(&service),
-            });
-            self.foreign_services.insert(key.clone(), merging.map(Box::new));
+            self.foreign_services.insert(key.clone(), MergingService::of(&service).map(Box::new));
             return Unit::Name(key);
         };
         let unit = identity.unit.clone();
@@ -299,15 +276,10 @@ impl Inventory {
     ) -> Unit {
         let service = service_of(&slice);
         let Some(identity) = identity else {
-            let is_ready = |c: Option<bool>| c.unwrap_or(true);
-            self.local_endpoints.entry(service.clone()).or_default().push(LocalEndpoints {
-                slice: key.name.clone(),
-                any_ready: slice
-                    .endpoints
-                    .iter()
-                    .any(|e| is_ready(e.conditions.as_ref().and_then(|c| c.ready))),
-                hostnames: slice.endpoints.iter().filter_map(|e| e.hostname.clone()).collect(),
-            });
+            self.local_endpoints
+                .entry(service.clone())
+                .or_default()
+                .push(LocalEndpoints::of(&slice));
             self.foreign_slices.insert(key, service.name.clone());
             return Unit::Name(service);
         };
@@ -359,10 +331,9 @@ impl Inventory {
         self.count(key, &unit, -1);
         remove_sorted(&mut self.units.get_mut(&unit)?.services, key);
         if let Some(address) = cluster_ip(&object).filter(|_| deleted) {
-            self.former_addresses
-                .entry(unit.clone())
-                .or_default()
-                .insert(key.clone(), address.to_owned());
+            let addresses = [address].into_iter().chain(second_ip(&object)).map(str::to_owned);
+            let of_unit = self.former_addresses.entry(unit.clone()).or_default();
+            of_unit.insert(key.clone(), addresses.collect());
         }
         Some(unit)
     }

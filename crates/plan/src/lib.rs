@@ -26,6 +26,7 @@ mod freshness;
 pub mod inventory;
 pub mod link;
 pub mod linkerd;
+mod local;
 pub mod mirror;
 pub mod naming;
 pub mod native;

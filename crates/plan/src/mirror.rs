@@ -131,3 +131,15 @@ pub fn service_spec(headless: bool, ports: &[MirrorPort], publish_not_ready: boo
         ..ServiceSpec::default()
     }
 }
+
+/// A cluster that has only one family takes this too.
+pub(crate) const BOTH_FAMILIES: &str = "PreferDualStack";
+
+/// Has a mirror that is made again ask for the addresses that it had, the first family's first.
+pub(crate) fn ask_for(spec: &mut ServiceSpec, addresses: &[String]) {
+    spec.cluster_ip = addresses.first().cloned();
+    if addresses.len() > 1 {
+        spec.cluster_ips = Some(addresses.to_vec());
+        spec.ip_family_policy = Some(BOTH_FAMILIES.to_owned());
+    }
+}

@@ -143,6 +143,17 @@ pub fn cluster_ip(service: &Service) -> Option<&str> {
     service.spec.as_ref()?.cluster_ip.as_deref().filter(|ip| !matches!(*ip, "None" | ""))
 }
 
+/// A dual-stack Service's address in its second family.
+pub(crate) fn second_ip(service: &Service) -> Option<&str> {
+    service.spec.as_ref()?.cluster_ips.as_ref()?.get(1).map(String::as_str)
+}
+
+/// Whether it has two address families.
+pub(crate) fn is_dual_stack(service: &Service) -> bool {
+    let families = service.spec.as_ref().and_then(|spec| spec.ip_families.as_ref());
+    families.is_some_and(|all| all.len() > 1)
+}
+
 /// Whether its ClusterIP is `None`.
 pub fn is_headless(service: &Service) -> bool {
     service.spec.as_ref().is_some_and(|spec| spec.cluster_ip.as_deref() == Some("None"))

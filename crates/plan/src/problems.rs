@@ -1,9 +1,10 @@
 //! The words for each way that a Service can fail to be mirrored.
 
 use farside_model::catalog::Protocol;
+use farside_model::link::GatewayProtocol;
 use farside_model::{ExportedService, ObjectKey, Problem, Reason};
 
-use crate::ObjectRef;
+use crate::{LinkState, ObjectRef};
 
 pub fn external_name() -> Problem {
     Problem::of(Reason::ExternalName, "it is an ExternalName Service, which has no pods to reach")
@@ -32,6 +33,14 @@ pub fn unnamed_pods() -> Problem {
 pub fn one_address() -> Problem {
     let message = "none of its endpoints has a hostname, so DNS gives one address for them all";
     Problem::of(Reason::UnnamedPods, message)
+}
+
+/// Of the remedies for pods without a hostname, Linkerd's gateway allows only one.
+pub fn on_link(link: &LinkState, unnamed: Problem) -> Problem {
+    match link.spec.gateway_protocol {
+        GatewayProtocol::Farside => unnamed,
+        GatewayProtocol::Linkerd => unnamed.with_remedy(Reason::PodNamesUnsupported.remedy()),
+    }
 }
 
 pub fn pod_without_ports(hostname: &str) -> Problem {

@@ -46,6 +46,24 @@ pub fn members(world: &World, unit: &Unit, root: &ObjectKey) -> Vec<Member> {
     members
 }
 
+/// The addresses that a root lists for each hostname, the first family's first.
+pub(crate) fn addresses(
+    world: &World,
+    unit: &Unit,
+    root: &ObjectKey,
+) -> BTreeMap<String, Vec<String>> {
+    let in_slices = world.objects.slices_for(unit, root).flat_map(slice_members);
+    let mut found: BTreeMap<String, Vec<String>> = BTreeMap::new();
+    for Member { hostname, address, .. } in members(world, unit, root).into_iter().chain(in_slices)
+    {
+        let known = found.entry(hostname.unwrap_or_default()).or_default();
+        if known.iter().all(|other| other.contains(':') != address.contains(':')) {
+            known.push(address);
+        }
+    }
+    found
+}
+
 /// The members that one subset of a root's Endpoints lists.
 pub fn subset_members(subset: &EndpointSubset) -> Vec<Member> {
     let ports = subset.ports.iter().flatten();

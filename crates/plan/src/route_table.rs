@@ -6,8 +6,8 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use farside_model::report::ServedRoutes;
-use farside_model::routes::{PORTS, Route, RouteError, Shard};
-use farside_model::{Problem, keys};
+use farside_model::routes::{PORTS, RESERVED_PORTS, Route, RouteError, Shard};
+use farside_model::{ObjectKey, Problem, keys};
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::ConfigMap;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
@@ -25,6 +25,8 @@ pub type Claims = Vec<(u16, Option<Route>)>;
 /// Which route has which port, and which ports are safe to hand out.
 #[derive(Debug, Default)]
 pub struct RouteTable {
+    /// Where the shards are stored, if that was given.
+    pub(crate) namespace: Option<String>,
     loaded: bool,
     ports: BTreeMap<Route, u16>,
     shards: BTreeMap<u16, ShardState>,
@@ -77,6 +79,10 @@ impl ShardState {
 }
 
 impl RouteTable {
+    pub(crate) fn stored_in(namespace: &str) -> Self {
+        Self { namespace: Some(namespace.to_owned()), ..Self::default() }
+    }
+
     /// The route's port, once that is stored and a slice may point at it.
     pub fn port(&self, route: &Route) -> Option<u16> {
         let port = *self.ports.get(route)?;
@@ -153,7 +159,18 @@ impl RouteTable {
         for (port, route) in missing.collect::<Vec<_>>() {
             self.shard(port).unconfirmed.insert(port, route);
         }
+        RESERVED_PORTS.into_iter().for_each(|port| self.vacate(port));
         self.shards.values_mut().for_each(ShardState::compare);
+    }
+
+    /// Moves a route to another port. Gateways go on serving the old one while a slice names it.
+    fn vacate(&mut self, port: u16) {
+        let Some((route, free)) = self.route(port).cloned().zip(self.free_port()) else { return };
+        self.shares.remove(&route);
+        self.allocate(&route, free);
+        let shard = self.shard(port);
+        shard.wanted.remove(&port);
+        shard.unconfirmed.insert(port, route);
     }
 
     /// Makes `routes` the source's routes. Returns whether planning again would differ.
@@ -194,7 +211,7 @@ impl RouteTable {
 
     /// `held` is how many ports the route's Service has. What it had before is never refused.
     fn port_for(&self, route: &Route, held: usize) -> Result<u16, Shortage> {
-        if let Some(port) = self.reclaimable(route) {
+        if let Some(port) = self.reclaimable(route).filter(|port| !RESERVED_PORTS.contains(port)) {
             return Ok(port);
         }
         let unconfirmed: usize = self.shards.values().map(|shard| shard.unconfirmed.len()).sum();
@@ -231,7 +248,8 @@ impl RouteTable {
     }
 
     fn is_vacant(&self, port: u16) -> bool {
-        !self.claims.contains_key(&port)
+        !RESERVED_PORTS.contains(&port)
+            && !self.claims.contains_key(&port)
             && self.shards.get(&Shard::start_of(port)).is_none_or(|shard| !shard.holds(port))
     }
 
@@ -249,7 +267,9 @@ impl RouteTable {
         }
         for shard in self.shards.values_mut() {
             let before = shard.unconfirmed.len();
-            shard.unconfirmed.retain(|_, route| self.claimed_routes.contains_key(route));
+            shard.unconfirmed.retain(|port, route| {
+                self.claimed_routes.get(route).is_some_and(|named| named.contains(port))
+            });
             self.has_eased |= shard.unconfirmed.len() < before;
             shard.compare();
         }
@@ -289,7 +309,7 @@ impl RouteTable {
                 routes: state.wanted.clone(),
                 unconfirmed: state.unconfirmed.clone(),
             };
-            let mut map = shard.to_config_map(keys::NAMESPACE);
+            let mut map = shard.to_config_map(self.home());
             if let Some(limit) = limit.filter(|_| first == Some(first_port)) {
                 set(&mut map.metadata.annotations, MAX_ROUTES, limit.to_string());
             }
@@ -347,8 +367,12 @@ impl RouteTable {
         self.shards.get(&first_port_of(name)?)?.meta.as_ref()
     }
 
-    pub(crate) fn shard_names(&self) -> impl Iterator<Item = String> {
-        self.shards.keys().map(|first_port| Shard::name(*first_port))
+    pub(crate) fn shard_keys(&self) -> impl Iterator<Item = ObjectKey> {
+        self.shards.keys().map(|first_port| ObjectKey::new(self.home(), Shard::name(*first_port)))
+    }
+
+    fn home(&self) -> &str {
+        self.namespace.as_deref().unwrap_or(keys::NAMESPACE)
     }
 
     pub(crate) fn claim(&mut self, claims: Claims) {

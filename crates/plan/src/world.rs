@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::sync::Arc;
 
-use farside_model::{ClusterLinkSpec, ClusterName, ExportedService, ObjectKey, keys};
+use farside_model::{ClusterLinkSpec, ClusterName, ExportedService, ObjectKey};
 use jiff::Timestamp;
 
 use crate::freshness::Freshness;
@@ -39,6 +39,17 @@ impl World {
         }
     }
 
+    /// The same for an installation in another namespace than the usual one.
+    pub fn installed_in(namespace: &str, dialect: Arc<dyn Dialect>) -> Self {
+        Self { routes: RouteTable::stored_in(namespace), ..Self::new(dialect) }
+    }
+
+    /// Whether a peer's Services may be mirrored into this local namespace.
+    pub fn may_write_into(&self, namespace: &str) -> bool {
+        let is_home = self.routes.namespace.as_deref() == Some(namespace);
+        self.dialect.may_write_into(namespace) && !is_home
+    }
+
     /// What the unit still needs. It changes nothing.
     pub fn plan(&self, unit: &Unit, now: Timestamp) -> Plan {
         let mut plan = match unit {
@@ -64,7 +75,10 @@ impl World {
                 self.catalog(&source.link).map(|catalog| catalog.withdrawn.remove(&source.service));
             }
         }
-        if plan.writes.is_empty() {
+        // A shared name that was deleted along with its mirror waits for that, with no write.
+        let waits = matches!(unit, Unit::Name(name) if self.objects.service(name).is_none())
+            && self.objects.has_any(unit);
+        if plan.writes.is_empty() && !waits {
             self.objects.forget_addresses(unit);
         }
         plan
@@ -238,9 +252,7 @@ impl World {
         self.freshness.list_ended(kind);
         let mut known = self.objects.keys(kind);
         if kind == Kind::Shard {
-            known.extend(
-                self.routes.shard_names().map(|name| ObjectKey::new(keys::NAMESPACE, name)),
-            );
+            known.extend(self.routes.shard_keys());
         }
         let gone = known.into_iter().filter(|key| !present.contains(key));
         gone.flat_map(|key| self.remove(&ObjectRef { kind, key })).collect()

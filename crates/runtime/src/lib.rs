@@ -5,11 +5,19 @@
 pub mod admin;
 pub mod watch;
 
+use std::sync::LazyLock;
+
 pub use farside_model::backoff;
 use tokio::signal::unix::{SignalKind, signal};
 
 /// This release.
 pub const VERSION: &str = env!("CARGO_PKG_VERSION");
+
+/// The namespace that this server is installed in, as its pod is told in `POD_NAMESPACE`.
+pub fn namespace() -> &'static str {
+    static GIVEN: LazyLock<Option<String>> = LazyLock::new(|| std::env::var("POD_NAMESPACE").ok());
+    GIVEN.as_deref().unwrap_or(farside_model::keys::NAMESPACE)
+}
 
 /// A client for the `chosen` cluster, else the one that this process runs in or its kubeconfig names.
 ///

@@ -1,36 +1,26 @@
 //! West runs the previous release and east this one, linked both ways. Then west is upgraded.
 
-#[path = "../clusters/gateway"]
-#[allow(dead_code, reason = "the tests in `clusters` use the rest")]
-mod gateway {
-    pub mod bulk;
-    pub mod crowd;
-    pub mod path;
-    pub mod rig;
-    pub mod traffic;
-}
-
 use std::io::{ErrorKind, Read, Write};
-use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
-use farside_e2e::image::Image;
 use farside_e2e::*;
 
-use self::gateway::crowd::Crowd;
-use self::gateway::path::Path;
-use self::gateway::rig;
+use crate::gateway::crowd::Crowd;
+use crate::gateway::path::Path;
+use crate::gateway::rig;
+use crate::release::Release;
 
-const PREVIOUS_IMAGE: &str = "farside-previous:test";
 /// In which each of a crowd's transfers moves some megabytes.
 const TRANSFER_TIME: Duration = Duration::from_secs(5);
 
 #[test]
 fn the_previous_release_links_both_ways_and_is_upgraded_under_traffic() -> Result<()> {
-    let previous = std::env::var_os("FARSIDE_PREVIOUS_BINARY").map(PathBuf::from);
-    let previous = previous.context("run `cargo xtask interop previous-release`")?;
     exclusive_clusters(|lab| {
-        install_and_link(lab, previous)?;
+        let (previous, current) = (Release::previous()?, Release::current()?);
+        lab.remove_farside(&[EAST, WEST])?;
+        let sides = [(&previous, WEST, EAST), (&current, EAST, WEST)];
+        each(sides, |(release, cluster, _)| release.install(cluster))?;
+        each(sides, |(release, cluster, peer)| release.link(cluster, peer).run())?;
         let ns = lab.namespace("previous")?;
         each([&ns.east, &ns.west], start_servers)?;
         let pairs = [(&ns.east, &ns.west), (&ns.west, &ns.east)];
@@ -39,30 +29,13 @@ fn the_previous_release_links_both_ways_and_is_upgraded_under_traffic() -> Resul
 
         let loads = each(&paths, |path| path.client.load(&path.server, 0))?;
         let started = Instant::now();
-        WEST.farside(&["install", "--apply", "--image", &farside_image()?]).run()?;
+        current.install(WEST)?;
         rig::settled_gateways(WEST)?;
         each(&loads, |load| load.is_unharmed("the upgrade"))?;
         let calls: Vec<_> = loads.into_iter().map(|load| load.calls()).collect();
         eprintln!("the upgrade took {:.0?}, under {calls:?} calls", started.elapsed());
         each(&paths, |path| works(path, "1")).context("after the upgrade").map(drop)
     })
-}
-
-/// Each cluster is installed, and offers its link, with its own CLI.
-fn install_and_link(lab: &Lab, previous: PathBuf) -> Result<()> {
-    let archive = tempfile::NamedTempFile::new_in(kubelab::state())?;
-    Image::farside(&previous)?.write(PREVIOUS_IMAGE, archive.path())?;
-    kubelab::command(&["load"]).arg(archive.path()).run()?;
-    let sides = [(WEST, previous, PREVIOUS_IMAGE), (EAST, farside_binary(), &farside_image()?)];
-    lab.remove_farside(&[EAST, WEST])?;
-    each(&sides, |(cluster, cli, image)| {
-        let install = Cmd::new(cli).args(["install", "--apply", "--context", cluster.name]);
-        install.args(["--cluster-name", cluster.name, "--image", image]).run()
-    })?;
-    each(sides.iter().zip([EAST, WEST]), |((cluster, cli, _), into)| {
-        Cmd::new(cli).args(["link", "--context", cluster.name, "--into", into.name]).run()
-    })
-    .map(drop)
 }
 
 fn start_servers(space: &Space) -> Result<()> {

@@ -82,6 +82,9 @@ impl Export {
             entry.terminating = !entry.ready && serving().any(Backend::is_last_resort);
             return entry;
         }
+        // Without a selector it has both families by default, even in a cluster that has one.
+        entry.dual_stack &= self.service.access.has_selector
+            || self.backends.iter().any(|backend| backend.addresses.len() > 1);
         entry.warnings.extend(self.addresses_left_out());
         let mut unnamed_ports = BTreeSet::new();
         for backend in &self.backends {

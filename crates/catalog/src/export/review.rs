@@ -26,7 +26,7 @@ pub(crate) struct Review<'a> {
     export: &'a Export,
     /// For each of its backends, in their order.
     standings: Vec<Standing>,
-    problem: Option<Problem>,
+    pub problem: Option<Problem>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]

@@ -105,12 +105,21 @@ impl Declaration {
             labels,
             annotations: worth_sending(annotations),
             publish_not_ready: spec.publish_not_ready_addresses.unwrap_or(false),
+            dual_stack: spec.ip_families.is_some_and(|families| families.len() > 1),
             resource_version: service.metadata.resource_version.unwrap_or_default(),
             warnings,
             fault: declaration.access.hidden.clone().err(),
             ..ExportedService::default()
         };
         (declaration, entry)
+    }
+
+    /// For a gateway that finds pods only by their hostnames. Warns if the Service asks for more.
+    pub fn forgo_pod_names(&mut self) -> Option<Problem> {
+        std::mem::take(&mut self.pod_names).then(|| {
+            let message = format!("Linkerd's gateway cannot follow {}", keys::POD_NAMES);
+            Problem::of(Reason::PodNamesUnsupported, message)
+        })
     }
 }
 

@@ -3,7 +3,7 @@
 use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
 
-use farside_model::{ExportedService, keys};
+use farside_model::{ExportedService, Problem, keys};
 
 use super::feed::News;
 use super::state::{Id, Record, State};
@@ -27,6 +27,12 @@ impl State {
             serde_json::to_string(&entry).ok()
         };
         corrected().map_or_else(|| Arc::clone(&record.entry), Arc::from)
+    }
+
+    /// Why the guards will refuse this peer one of the record's endpoints, if they will.
+    pub fn refused_endpoint(&self, peer: &str, record: &Record) -> Option<Problem> {
+        let export = Some(&record.export).filter(|export| export.by_hand)?;
+        export.review(peer, |address| self.identify(peer, address))?.problem
     }
 
     /// The export with that ClusterIP, if the peer may use it.
@@ -72,7 +78,7 @@ impl State {
     }
 
     pub fn gateway_id(&self) -> Id {
-        self.id(keys::NAMESPACE, keys::GATEWAY)
+        self.id(self.home.as_deref().unwrap_or(keys::NAMESPACE), keys::GATEWAY)
     }
 
     fn identify(&self, peer: &str, address: SocketAddr) -> Address<'_> {

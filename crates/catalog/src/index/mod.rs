@@ -48,6 +48,11 @@ impl Default for Catalog {
 }
 
 impl Catalog {
+    /// The own catalog of a cluster whose gateway runs in that namespace.
+    pub fn installed_in(namespace: &str) -> Self {
+        Self::with(State::installed_in(namespace))
+    }
+
     /// A catalog of a peer's API server, whose entries carry their resource version.
     pub(crate) fn of_peer(filter: Option<LabelFilter>) -> Self {
         Self::with(State::of_peer(filter))

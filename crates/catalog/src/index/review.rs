@@ -107,6 +107,7 @@ fn peers_of(state: &State, id: Id) -> Vec<&str> {
 fn problems_of(state: &State, id: Id, record: &Record) -> Vec<Problem> {
     let mut problems = record.problems.get_or_init(|| own_problems(record)).clone();
     let peers = peers_of(state, id);
+    problems.extend(peers.iter().find_map(|peer| state.refused_endpoint(peer, record)));
     let is_refused =
         |peer: &&str| record.export.admits(peer, None) == Err(Denial::CallerNotAllowed);
     if peers.is_empty() {
@@ -183,6 +184,17 @@ mod tests {
             catalog.apply_service(Change::Put(service("web", json!({}))));
             assert_eq!(faults(&catalog), [""; 0], "{patch} was corrected");
         }
+    }
+
+    #[test]
+    fn an_owner_is_told_of_an_endpoint_that_the_gateway_will_refuse() {
+        let catalog = cluster();
+        catalog.apply_service(Change::Put(service("web", json!({}))));
+        let labels = json!({"endpointslice.kubernetes.io/managed-by": null});
+        let endpoints = [pod("a", "169.254.1.1", json!({}))];
+        let by_hand = json!({"metadata": {"labels": labels}, "endpoints": endpoints});
+        catalog.apply_slice(Change::Put(slice("web-1", by_hand)));
+        assert_eq!(faults(&catalog), ["web ForbiddenEndpoint"]);
     }
 
     #[test]

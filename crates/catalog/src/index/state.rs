@@ -32,6 +32,8 @@ pub(super) type Id = u64;
 #[derive(Default)]
 pub(super) struct State {
     ids: RandomState,
+    /// The gateway's namespace, if that is known.
+    pub home: Option<String>,
     /// Takes the place of export labels and grants.
     pub filter: Option<LabelFilter>,
     with_resource_versions: bool,
@@ -68,6 +70,10 @@ struct Grant {
 }
 
 impl State {
+    pub fn installed_in(namespace: &str) -> Self {
+        Self { home: Some(namespace.to_owned()), ..Self::default() }
+    }
+
     pub fn of_peer(filter: Option<LabelFilter>) -> Self {
         Self { filter, with_resource_versions: true, ..Self::default() }
     }
@@ -209,7 +215,11 @@ impl State {
         if is_mirror || !exported {
             return self.remove_record(id);
         }
-        let (declaration, mut entry) = Declaration::new(service);
+        let (mut declaration, mut entry) = Declaration::new(service);
+        // A peer that is read by labels has Linkerd's gateway.
+        if self.filter.is_some() {
+            entry.warnings.extend(declaration.forgo_pod_names());
+        }
         if !self.with_resource_versions {
             entry.resource_version = String::new();
         }

@@ -237,3 +237,31 @@ proptest! {
         prop_assert_eq!(seen.into_values().collect::<Vec<_>>(), snapshot(&fresh));
     }
 }
+
+#[test]
+fn behind_linkerds_gateway_pods_are_not_named_after_themselves() {
+    let catalog = std::sync::Arc::new(Catalog::of_peer(Some(std::sync::Arc::new(|_| true))));
+    catalog.apply_service(Change::Put(service(
+        "web",
+        annotated(json!({"farside.dev/pod-names": "true"})),
+    )));
+    let endpoints = [pod("web-x", "10.0.0.1", json!({"hostname": null}))];
+    catalog.apply_slice(Change::Put(slice("web-1", json!({"endpoints": endpoints}))));
+    let entry = catalog.review().remove(0).entry.unwrap();
+    assert_eq!((entry.pods.len(), entry.unnamed), (0, 1));
+    assert_eq!(entry.warnings[0].reason, "PodNamesUnsupported");
+}
+
+#[test]
+fn a_service_is_dual_stack_if_its_clients_get_both_families() {
+    let both = json!(["IPv4", "IPv6"]);
+    for (spec, expected) in [
+        (json!({"ipFamilies": ["IPv6"]}), false),
+        (json!({"ipFamilies": both}), true),
+        (json!({"ipFamilies": both, "selector": null}), false),
+    ] {
+        let catalog = cluster();
+        catalog.apply_service(Change::Put(service("web", json!({"spec": spec}))));
+        assert_eq!(snapshot(&catalog)[0].dual_stack, expected, "{spec}");
+    }
+}

@@ -106,7 +106,8 @@ impl Applier {
             }
             tokio::time::sleep(Duration::from_millis(200)).await;
             if let (0, Object::Service(service)) = (attempts_left, &mut write.object) {
-                service.spec.get_or_insert_default().cluster_ip = None;
+                let spec = service.spec.get_or_insert_default();
+                (spec.cluster_ip, spec.cluster_ips) = (None, None);
             }
             answer = self.write(reference, write).await?;
         }

@@ -2,6 +2,7 @@
 
 mod apply;
 pub mod gateway_calls;
+pub mod probes;
 pub mod reports;
 mod watches;
 

@@ -2,7 +2,6 @@
 
 use std::fmt::Debug;
 
-use farside_model::keys;
 use farside_model::routes::SHARD_LABEL;
 use farside_plan::{Kind, Object};
 use farside_runtime::watch::{self, Change, Config};
@@ -36,7 +35,7 @@ impl Watches {
                     watches.add(kind, Api::<Endpoints>::all(client), all.labels(endpoints_labels));
                 }
                 Kind::Shard => {
-                    let maps = Api::<ConfigMap>::namespaced(client, keys::NAMESPACE);
+                    let maps = Api::<ConfigMap>::namespaced(client, farside_runtime::namespace());
                     watches.add(kind, maps, all.labels(SHARD_LABEL));
                 }
             }

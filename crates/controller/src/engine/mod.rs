@@ -66,9 +66,9 @@ enum Stage {
 
 impl Engine {
     /// It plans nothing until all of `kinds` have been listed.
-    pub fn new(dialect: Arc<dyn Dialect>, kinds: &[Kind], metrics: Metrics, now: Now) -> Self {
+    pub fn new(world: World, kinds: &[Kind], metrics: Metrics, now: Now) -> Self {
         Self {
-            world: World::new(dialect),
+            world,
             federation: None,
             now,
             unlisted: kinds.to_vec(),

@@ -180,8 +180,7 @@ impl Keeper {
 }
 
 fn awaited(name: &str) -> Problem {
-    let message =
-        format!("the issuer's Secret {name} does not exist in the namespace {}", keys::NAMESPACE);
+    let message = format!("the issuer's Secret {name} does not exist in farside's namespace");
     Problem::of(Reason::IssuerMissing, message)
 }
 

@@ -59,8 +59,9 @@ pub fn lost() -> Problem {
     let message =
         format!("the Secret {ca} is gone, so the gateway's certificate cannot be renewed");
     let remedy = format!(
-        "restore it from a backup; or start over with `kubectl -n farside delete \
-             configmap/{roots} secret/{leaf}` and then link every peer again"
+        "if the cluster had an issuer of yours, set identity.issuerSecret again; otherwise restore \
+         it from a backup. Only as a last resort delete configmap/{roots} and secret/{leaf} in \
+         farside's namespace, and link every peer again"
     );
     Problem::of(Reason::CaLost, message).with_remedy(remedy)
 }

@@ -21,8 +21,8 @@ pub struct Store {
 impl Store {
     pub fn new(client: kube::Client) -> Self {
         Self {
-            secrets: Api::namespaced(client.clone(), keys::NAMESPACE),
-            config_maps: Api::namespaced(client, keys::NAMESPACE),
+            secrets: Api::namespaced(client.clone(), farside_runtime::namespace()),
+            config_maps: Api::namespaced(client, farside_runtime::namespace()),
         }
     }
 

@@ -24,8 +24,9 @@ const KINDS: [Kind; 2] = [Kind::Namespace, Kind::Service];
 pub async fn federate(process: &Process, leadership: Leadership) -> Infallible {
     let Process { flags, client, metrics, .. } = process;
     let member = Member { exclusions: flags.exclusions.clone(), ..Member::default() };
-    let mut engine = Engine::new(Arc::new(NoMirrors), &KINDS, metrics.clone(), Now::read())
-        .with_federation(Federation::new(member, flags.federated.clone(), false));
+    let mut engine =
+        Engine::new(World::new(Arc::new(NoMirrors)), &KINDS, metrics.clone(), Now::read())
+            .with_federation(Federation::new(member, flags.federated.clone(), false));
     engine.open();
     let mut driver = Driver::start(client, &KINDS, "", leadership, metrics.clone());
     let selector = flags.federated.clone();

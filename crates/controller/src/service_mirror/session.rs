@@ -7,11 +7,12 @@ use std::time::Duration;
 
 use farside_catalog::Scope;
 use farside_linkerd::{Target, keys};
+use farside_model::link::GatewayProtocol;
 use farside_model::selector::Selector;
 use farside_model::{CatalogEvent, ClusterLinkSpec};
-use farside_plan::Kind;
 use farside_plan::linkerd::federation::Member;
 use farside_plan::linkerd::{GatewayState, Linkerd};
+use farside_plan::{Kind, World};
 use futures::StreamExt;
 use futures::stream::BoxStream;
 use kube::Api;
@@ -74,11 +75,14 @@ async fn mirror(
         exclusions: target.exclusions.clone(),
         linked_at: links.borrow().linked_at(),
     };
-    let mut engine =
-        Engine::new(dialect.clone(), &KINDS, metrics.clone(), Now::read()).with_federation(
-            Federation::new(member, target.federated.clone(), flags.create_namespaces),
-        );
+    let mut engine = Engine::new(World::new(dialect.clone()), &KINDS, metrics.clone(), Now::read())
+        .with_federation(Federation::new(
+            member,
+            target.federated.clone(),
+            flags.create_namespaces,
+        ));
     let spec = ClusterLinkSpec {
+        gateway_protocol: GatewayProtocol::Linkerd,
         headless: Some(flags.headless),
         create_namespaces: flags.create_namespaces,
         max_services: MAX_SERVICES,

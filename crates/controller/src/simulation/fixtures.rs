@@ -103,13 +103,30 @@ impl Sim {
         self.addresses().into_keys().collect()
     }
 
+    /// Those that a client of IPv4 goes by.
     pub fn slices(&self, service: &str) -> Vec<&EndpointSlice> {
+        self.slices_of_type(service, "IPv4")
+    }
+
+    /// The IPv6 addresses that a Service lists as ready, each with its hostname or else "".
+    pub fn ready_in_ipv6(&self, service: &str) -> Vec<(String, String)> {
+        let members =
+            self.slices_of_type(service, "IPv6").into_iter().flat_map(root::slice_members);
+        members.filter(|m| m.ready).map(|m| (m.hostname.unwrap_or_default(), m.address)).collect()
+    }
+
+    pub fn second_address(&self, service: &str) -> Option<String> {
+        self.service(service)?.spec?.cluster_ips?.get(1).cloned()
+    }
+
+    fn slices_of_type(&self, service: &str, address_type: &str) -> Vec<&EndpointSlice> {
         let service = key(service);
         let slices = self.store.objects.iter().filter_map(|(reference, object)| match object {
             Object::Slice(slice) if reference.key.namespace == service.namespace => Some(&**slice),
             _ => None,
         });
         slices
+            .filter(|slice| slice.address_type == address_type)
             .filter(|slice| label(&slice.metadata, keys::SLICE_SERVICE) == Some(&service.name))
             .collect()
     }

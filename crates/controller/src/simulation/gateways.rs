@@ -1,6 +1,7 @@
 //! The gateway pods and the routes that they serve, with the promises that concern them.
 
 use std::collections::{BTreeMap, VecDeque};
+use std::net::IpAddr;
 
 use farside_model::report::ServedRoutes;
 use farside_model::routes::{Route, Shard};
@@ -13,6 +14,7 @@ use serde_json::json;
 
 use super::fixtures::service_ref;
 use super::sim::Sim;
+use crate::silence::{Echo, Echoes, Probe};
 
 type Table = BTreeMap<u16, Shard>;
 
@@ -95,10 +97,12 @@ impl Gateway {
             condition("Ready", self.has_routes),
         ];
         conditions.extend(self.told.map(|told| condition(keys::LISTED_CONDITION, told)));
+        let addresses =
+            [&self.address, &format!("fd00::{}", self.address)].map(|ip| json!({"ip": ip}));
         let deleted = self.terminating.then_some("2027-01-01T00:00:00Z");
         serde_json::from_value(json!({
             "metadata": {"name": name, "deletionTimestamp": deleted},
-            "status": {"podIPs": [{"ip": self.address}], "conditions": conditions},
+            "status": {"podIPs": addresses, "conditions": conditions},
         }))
         .unwrap()
     }
@@ -151,6 +155,18 @@ impl Sim {
         }
     }
 
+    /// Lets the leader probe the pods once a second for that long. All but `mute` answer.
+    pub fn probe_gateways(&mut self, seconds: u64, mute: &str) {
+        for _ in 0..seconds {
+            self.pass_time(1);
+            let Probe { pods, with_witness } = self.term.take_probe(self.now.instant).unwrap();
+            let echo = |at: IpAddr| if at.to_string() == mute { Echo::None } else { Echo::Direct };
+            let pods = pods.into_iter().map(|(name, address)| (name, echo(address))).collect();
+            self.term.note_echoes(Echoes { pods, with_witness }, self.now.instant);
+            self.settle();
+        }
+    }
+
     pub fn served_at(&self, port: u16) -> Option<&Route> {
         route_at(&self.gateways.served, port)
     }
@@ -178,7 +194,9 @@ impl Sim {
                 endpoint.conditions.as_ref().is_some_and(|state| state.serving == Some(true))
             });
             let offered: Vec<_> = serving.flat_map(|endpoint| &endpoint.addresses).collect();
-            let in_use = !offered.is_empty() && !native::claims(slice).is_empty();
+            let in_use = slice.address_type == "IPv4"
+                && !offered.is_empty()
+                && !native::claims(slice).is_empty();
             let service = label(&slice.metadata, keys::SLICE_SERVICE).unwrap();
             let service = service_ref(&format!("{}/{service}", reference.key.namespace));
             let stays = self.store.objects.contains_key(&service)

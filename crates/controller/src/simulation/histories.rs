@@ -82,6 +82,7 @@ impl History {
             sim.store.put(map);
         }
         sim.gateways.max_routes = (seed % 2 == 1).then_some(1000);
+        sim.store.dual_stack = seed.is_multiple_of(3);
         let (settled, covered) = Default::default();
         let rng = Rng::with_seed(seed);
         Self { sim, rng, foreign, settled, pods_made: 0, covered }
@@ -267,6 +268,14 @@ impl History {
                     );
                     let listed = sim.resolve(&root.to_string(), &pod.hostname);
                     assert_eq!(listed, Vec::from_iter(pod.ready.then(|| mirror.address.clone())));
+                    let second =
+                        sim.second_address(&format!("{}/{}", root.namespace, mirror.mirror));
+                    assert!(second.is_some() || !(export.dual_stack && sim.store.dual_stack));
+                    let mut listed = sim.ready_in_ipv6(&root.to_string());
+                    listed.retain(|(hostname, _)| *hostname == pod.hostname);
+                    let listed = Vec::from_iter(listed.into_iter().map(|(_, address)| address));
+                    assert_eq!(listed, Vec::from_iter(second.filter(|_| pod.ready)));
+                    *self.covered.entry("pods in both families").or_default() += listed.len();
                     let now = (mirror.address.clone(), sim.world().routes.port(&route).unwrap());
                     assert_eq!(
                         *self.settled.entry(route.clone()).or_insert(now.clone()),
@@ -296,6 +305,7 @@ fn random_export(rng: &mut Rng, name: &str) -> ExportedService {
     let mut export = headless(name, &hostnames.iter().map(String::as_str).collect::<Vec<_>>());
     export.unnamed = (rng.u8(..6) == 0).into();
     export.ports.extend((rng.u8(..4) == 0).then(|| port("more", 81, "81")));
+    export.dual_stack = rng.u8(..4) == 0;
     export.extra_ports.extend((rng.u8(..4) == 0).then_some(7000));
     export
 }

@@ -15,6 +15,8 @@ pub struct Store {
     pub objects: BTreeMap<ObjectRef, Object>,
     /// What each kind's watch has yet to show.
     pub events: BTreeMap<Kind, VecDeque<Change<Object>>>,
+    /// Whether a Service may have an IPv6 address beside its IPv4 one.
+    pub dual_stack: bool,
     version: u32,
 }
 
@@ -58,6 +60,13 @@ impl Store {
             let spec = service.spec.get_or_insert_default();
             spec.cluster_ip
                 .get_or_insert(std::net::Ipv4Addr::from(0x0a60_0000 + self.version).to_string());
+            if self.dual_stack && spec.ip_family_policy.as_deref() == Some("PreferDualStack") {
+                spec.ip_families = Some(vec!["IPv4".into(), "IPv6".into()]);
+                let second = format!("fd00:96::{:x}", self.version);
+                let first = spec.cluster_ip.clone().filter(|address| address != "None");
+                spec.cluster_ips =
+                    spec.cluster_ips.take().or(first.map(|first| vec![first, second]));
+            }
             spec.session_affinity.get_or_insert("None".into());
             if let Some(Object::Service(old)) = self.objects.get(&reference) {
                 assert_eq!(

@@ -11,6 +11,8 @@ mod gateways;
 mod linkerd;
 mod mirrors;
 mod offering;
+mod platform;
+mod policy;
 mod resolver;
 mod survey;
 mod trace;

@@ -29,7 +29,7 @@ impl Offering {
             Err(kube::Error::Api(status)) if status.code == 404 => Vec::new(),
             listed => listed?.items,
         };
-        let catalog = Catalog::default();
+        let catalog = Catalog::installed_in(&cluster.namespace);
         for grant in grants.iter().filter(|grant| roots_problem(grant).is_none()) {
             catalog.set_grant(&grant.name_any(), Some(&grant.spec));
         }

@@ -53,6 +53,7 @@ impl Allow {
         let exporter = Member::connect(&access.with_context(context)).await?;
         exporter.ensure_is_not(&importer.cluster, importer.name())?;
         let grant = self.grant.change(&importer, Some(&exporter.cluster), self.patience).await?;
+        grant.ensure_is_ours(&exporter.cluster)?;
         show_shared(&exporter, &grant).await?;
         grant.apply(&exporter.cluster).await.map(drop)
     }

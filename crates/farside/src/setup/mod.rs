@@ -2,9 +2,10 @@
 
 pub mod address;
 pub mod allow;
-mod flags;
+pub mod flags;
 pub mod install;
 pub mod link;
+mod manager;
 mod objects;
 mod peer;
 mod reader;

@@ -5,23 +5,32 @@ use farside_model::keys;
 use kube::Api;
 use kube::api::{DeleteParams, DynamicObject, Patch, PatchParams};
 use kube::core::{ApiResource, GroupVersionKind};
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use crate::cluster::Cluster;
 
 pub const FIELD_MANAGER: &str = "farside";
 pub const RBAC: &str = "rbac.authorization.k8s.io/v1";
 
-/// An object with farside's labels, in farside's namespace unless its kind has none.
+/// A cluster-scoped object with farside's label.
 pub fn new(api_version: &str, kind: &str, name: &str, mut content: Value) -> Value {
     content["apiVersion"] = api_version.into();
     content["kind"] = kind.into();
     content["metadata"]["name"] = name.into();
     content["metadata"]["labels"][keys::APP_NAME] = "farside".into();
-    if !(kind.starts_with("Cluster") || matches!(kind, "Namespace" | "CustomResourceDefinition")) {
-        content["metadata"]["namespace"] = keys::NAMESPACE.into();
-    }
     content
+}
+
+/// The same in a namespace.
+pub fn new_in(namespace: &str, api_version: &str, kind: &str, name: &str, content: Value) -> Value {
+    let mut object = new(api_version, kind, name, content);
+    object["metadata"]["namespace"] = namespace.into();
+    object
+}
+
+/// Null in place of an empty string, list or map.
+pub fn if_set(value: Value) -> Value {
+    if [json!(""), json!([]), json!({})].contains(&value) { Value::Null } else { value }
 }
 
 pub fn name(object: &Value) -> &str {
@@ -33,11 +42,14 @@ pub fn title(object: &Value) -> String {
     format!("the {} {}", object["kind"].as_str().unwrap_or_default(), name(object))
 }
 
-pub fn api(cluster: &Cluster, object: &Value) -> Api<DynamicObject> {
+pub fn kind_of(object: &Value) -> GroupVersionKind {
     let api_version = object["apiVersion"].as_str().unwrap_or_default();
     let (group, version) = api_version.split_once('/').unwrap_or(("", api_version));
-    let kind = GroupVersionKind::gvk(group, version, object["kind"].as_str().unwrap_or_default());
-    let (client, resource) = (cluster.client.clone(), ApiResource::from_gvk(&kind));
+    GroupVersionKind::gvk(group, version, object["kind"].as_str().unwrap_or_default())
+}
+
+pub fn api(cluster: &Cluster, object: &Value) -> Api<DynamicObject> {
+    let (client, resource) = (cluster.client.clone(), ApiResource::from_gvk(&kind_of(object)));
     match object["metadata"]["namespace"].as_str() {
         Some(namespace) => Api::namespaced_with(client, namespace, &resource),
         None => Api::all_with(client, &resource),
@@ -45,8 +57,12 @@ pub fn api(cluster: &Cluster, object: &Value) -> Api<DynamicObject> {
 }
 
 pub async fn find(cluster: &Cluster, object: &Value) -> anyhow::Result<Option<DynamicObject>> {
-    let found = api(cluster, object).get_opt(name(object)).await;
-    found.with_context(|| format!("cannot read {} in {cluster}", title(object)))
+    match api(cluster, object).get(name(object)).await {
+        Err(kube::Error::Api(status)) if status.code == 404 => Ok(None),
+        found => {
+            found.map(Some).with_context(|| format!("cannot read {} in {cluster}", title(object)))
+        }
+    }
 }
 
 /// Asks the API server whether it would take `object`, and changes nothing.

@@ -11,6 +11,7 @@ use kube::{CustomResourceExt, Resource};
 use serde_json::{Map, Value, json};
 
 use super::install::apply;
+use super::manager::{self, Manager};
 use super::objects::{self, FIELD_MANAGER};
 use super::schema;
 use super::wait::{Patience, Progress};
@@ -142,6 +143,16 @@ impl Change {
         self.set(json!({"trustRoots": roots}))
     }
 
+    /// Refuses to change what another tool manages, and shows the values that would do it.
+    pub fn ensure_is_ours(&self, cluster: &Cluster) -> anyhow::Result<()> {
+        let changes = difference(&self.live["spec"], &self.wanted["spec"]);
+        let Some(manager) = Manager::of(&self.live).filter(|_| changes != json!({})) else {
+            return Ok(());
+        };
+        let what = format!("{} in {cluster}", objects::title(&self.wanted));
+        Err(manager.refusal(&what, &manager::values_of(&self.wanted, changes)))
+    }
+
     /// Asks the API server whether it would take the change.
     pub async fn rehearse(&self, cluster: &Cluster) -> anyhow::Result<()> {
         let outcome = self.write(cluster, true).await.map(drop);
@@ -151,6 +162,11 @@ impl Change {
     /// Gives the object as it was stored.
     pub async fn apply(&self, cluster: &Cluster) -> anyhow::Result<Value> {
         let title = objects::title(&self.wanted);
+        self.ensure_is_ours(cluster)?;
+        if Manager::of(&self.live).is_some() {
+            output::done(format_args!("kept {title} in {cluster}"));
+            return Ok(self.live.clone());
+        }
         let stored = self.write(cluster, false).await;
         let stored = stored.with_context(|| format!("cannot write {title} in {cluster}"))?;
         let verb = match () {

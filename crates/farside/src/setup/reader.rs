@@ -19,14 +19,14 @@ use crate::output;
 const ACCOUNT_PREFIX: &str = "farside-reader-";
 
 /// What the exporter holds for `importer`. The token's Secret comes last, as it needs its account.
-pub fn account(importer: &ClusterName) -> Vec<Value> {
+pub fn account(exporter: &Cluster, importer: &ClusterName) -> Vec<Value> {
     let name = account_name(importer);
     let token = json!({
         "metadata": {"annotations": {"kubernetes.io/service-account.name": name}},
         "type": "kubernetes.io/service-account-token",
     });
-    let mut all = rbac::reader(&name, importer.as_str());
-    all.push(objects::new("v1", "Secret", &name, token));
+    let mut all = rbac::reader(&exporter.namespace, &name, importer.as_str());
+    all.push(objects::new_in(&exporter.namespace, "v1", "Secret", &name, token));
     all
 }
 
@@ -40,13 +40,17 @@ pub fn is_account(name: &str) -> bool {
 }
 
 /// What the importer holds for `exporter`.
-pub fn kubeconfig_secret(exporter: &ClusterName, kubeconfig: &str) -> Value {
+pub fn kubeconfig_secret(namespace: &str, exporter: &ClusterName, kubeconfig: &str) -> Value {
     let data = json!({keys::KUBECONFIG_KEY: BASE64_STANDARD.encode(kubeconfig)});
-    objects::new("v1", "Secret", &format!("farside-kubeconfig-{exporter}"), json!({"data": data}))
+    objects::new_in(namespace, "v1", "Secret", &kubeconfig_name(exporter), json!({"data": data}))
+}
+
+pub fn kubeconfig_name(exporter: &ClusterName) -> String {
+    format!("farside-kubeconfig-{exporter}")
 }
 
 pub async fn rehearse(exporter: &Cluster, importer: &ClusterName) -> anyhow::Result<()> {
-    for object in account(importer) {
+    for object in account(exporter, importer) {
         objects::rehearse(exporter, &object).await?;
     }
     Ok(())
@@ -62,7 +66,7 @@ pub async fn create(
 ) -> anyhow::Result<String> {
     // Such a token is a function of its account's UID. Once its Secret has been deleted, only a new
     // account keeps the revoked token from coming back.
-    let mut parts = account(importer);
+    let mut parts = account(exporter, importer);
     let mut complete = true;
     for part in parts.iter().filter(|part| part["apiVersion"] == "v1") {
         complete &= objects::find(exporter, part).await?.is_some();
@@ -82,7 +86,7 @@ pub async fn create(
             account_uid = stored.metadata.uid;
         }
     }
-    kubeconfig(exporter, keys::NAMESPACE, &account_name(importer), server, patience).await
+    kubeconfig(exporter, &exporter.namespace, &account_name(importer), server, patience).await
 }
 
 /// A kubeconfig with the token in the Secret `name`.
@@ -145,7 +149,8 @@ async fn earlier(
     exporter: &ClusterName,
     field: &str,
 ) -> anyhow::Result<Option<String>> {
-    let secret = objects::find(importer, &kubeconfig_secret(exporter, "")).await?;
+    let secret =
+        objects::find(importer, &kubeconfig_secret(&importer.namespace, exporter, "")).await?;
     let read = || {
         let encoded = secret.as_ref()?.data["data"][keys::KUBECONFIG_KEY].as_str()?;
         let config: Value =

@@ -10,7 +10,7 @@ use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
 use super::wait::{Patience, Progress};
-use super::{objects, reader};
+use super::{manager, objects, reader};
 use crate::cluster::{Cluster, ClusterArgs};
 use crate::output;
 
@@ -56,13 +56,14 @@ impl Unlink {
         let Some(live) = objects::find(&cluster, &link).await? else {
             return Err(missing::<ClusterLink>(&cluster, name).await);
         };
+        manager::ensure_removable(&cluster, &json!(live)).await?;
         let uid = live.uid().unwrap_or_default();
         let count = mirrors_of(&cluster, &uid).await?;
         self.consent.ask(format!(
             "Remove the link to {name} from {cluster}, with its {count} Services and their addresses?"
         ))?;
         objects::delete(&cluster, &link).await?;
-        objects::delete(&cluster, &reader::kubeconfig_secret(name, "")).await?;
+        objects::delete(&cluster, &reader::kubeconfig_secret(&cluster.namespace, name, "")).await?;
         let gone = async || {
             Ok(match mirrors_of(&cluster, &uid).await? {
                 0 => Progress::Done(()),
@@ -80,8 +81,11 @@ impl Revoke {
     pub async fn run(self, access: &ClusterArgs) -> anyhow::Result<()> {
         let (cluster, name) = (access.connect().await?, &self.name);
         let mut present = Vec::new();
-        for object in [peer_object::<ClusterGrant>(name)].into_iter().chain(reader::account(name)) {
-            if objects::find(&cluster, &object).await?.is_some() {
+        for object in
+            [peer_object::<ClusterGrant>(name)].into_iter().chain(reader::account(&cluster, name))
+        {
+            if let Some(live) = objects::find(&cluster, &object).await? {
+                manager::ensure_removable(&cluster, &json!(live)).await?;
                 present.push(object);
             }
         }

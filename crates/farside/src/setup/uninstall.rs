@@ -1,8 +1,9 @@
 //! `farside uninstall`. It also clears up after `helm uninstall`, and after a run of its own that
 //! was cut short.
 
-use anyhow::{Context, ensure};
+use anyhow::{Context, bail, ensure};
 use clap::Args;
+use farside_model::routes::SHARD_LABEL;
 use farside_model::{ClusterGrant, ClusterLink, keys};
 use farside_plan::Dialect;
 use farside_plan::native::Native;
@@ -16,6 +17,7 @@ use kube::{Resource, ResourceExt};
 use serde_json::{Value, json};
 
 use super::install::manifests;
+use super::manager::Manager;
 use super::objects::{self, RBAC};
 use super::remove::{self, Consent};
 use super::wait::{Patience, Progress};
@@ -24,7 +26,9 @@ use crate::output;
 
 const CONCURRENT_DELETES: usize = 16;
 
-/// Remove farside from a cluster, with its CA, its grants and its whole namespace
+/// Remove farside from a cluster, with its CA and its grants
+///
+/// The namespace farside goes too, with all that is in it. Any other stays, less farside's objects.
 #[derive(Args)]
 #[command(after_help = "Example:\n  farside uninstall --context east")]
 pub struct Uninstall {
@@ -42,6 +46,16 @@ impl Uninstall {
         let cluster = access.connect().await?;
         let parts = present_parts(&cluster).await?;
         ensure!(!parts.is_empty(), "farside is not installed in {cluster}");
+        match Manager::of_installation(&cluster).await? {
+            Some(manager @ Manager::Helm { .. }) => {
+                bail!("farside in {cluster} belongs to {manager}; run `helm uninstall` first")
+            }
+            Some(manager) => bail!(
+                "farside in {cluster} belongs to {manager}, which would put it back; remove it \
+                 there first"
+            ),
+            None => {}
+        }
         let links = remove::names::<ClusterLink>(&cluster).await?;
         ensure!(
             links.is_empty() || self.force,
@@ -52,8 +66,9 @@ impl Uninstall {
         if !grants.is_empty() {
             output::warning(format_args!("{} will lose access to {cluster}", grants.join(", ")));
         }
-        self.consent
-            .ask(format!("Remove farside from {cluster}, with its CA and its namespace?"))?;
+        let namespace =
+            if cluster.namespace == keys::NAMESPACE { " and its namespace" } else { "" };
+        self.consent.ask(format!("Remove farside from {cluster}, with its CA{namespace}?"))?;
 
         // A controller that still ran would put mirrors back.
         self.patience
@@ -75,7 +90,7 @@ impl Uninstall {
     }
 }
 
-/// farside's cluster-scoped objects; all else is inside them. Roles include the readers'.
+/// farside's objects, less those that are inside others. Roles include the readers'.
 async fn present_parts(cluster: &Cluster) -> anyhow::Result<Vec<Value>> {
     let ours = ListParams::default().labels(&format!("{}=farside", keys::APP_NAME));
     let roles = cluster.all::<ClusterRole>().list_metadata(&ours).await;
@@ -93,12 +108,48 @@ async fn present_parts(cluster: &Cluster) -> anyhow::Result<Vec<Value>> {
             present.push(part);
         }
     }
+    if cluster.namespace != keys::NAMESPACE {
+        present.extend(parts_in_a_shared_namespace(cluster).await?);
+        return Ok(present);
+    }
     // Helm makes the namespace without our label. One that merely has our name is somebody else's.
     if let Some(namespace) = objects::find(cluster, &manifests::namespace()).await? {
         let labelled = namespace.labels().get(keys::APP_NAME).is_some_and(|name| name == "farside");
         if labelled || !present.is_empty() || namespace.metadata.deletion_timestamp.is_some() {
             present.push(manifests::namespace());
         }
+    }
+    Ok(present)
+}
+
+/// Workloads are left to [`stop_pods`].
+async fn parts_in_a_shared_namespace(cluster: &Cluster) -> anyhow::Result<Vec<Value>> {
+    let ours = ListParams::default().labels(&format!("{}=farside", keys::APP_NAME));
+    let shards = ListParams::default().labels(SHARD_LABEL);
+    let lease = ListParams::default().fields(&format!("metadata.name={}", keys::LEASE));
+    let mut present = Vec::new();
+    for (api_version, kind, which) in [
+        ("cert-manager.io/v1", "Certificate", &ours),
+        ("monitoring.coreos.com/v1", "PodMonitor", &ours),
+        ("monitoring.coreos.com/v1", "PrometheusRule", &ours),
+        ("networking.k8s.io/v1", "NetworkPolicy", &ours),
+        ("policy/v1", "PodDisruptionBudget", &ours),
+        (RBAC, "RoleBinding", &ours),
+        (RBAC, "Role", &ours),
+        ("v1", "Service", &ours),
+        ("v1", "ServiceAccount", &ours),
+        ("v1", "Secret", &ours),
+        ("v1", "ConfigMap", &ours),
+        ("v1", "ConfigMap", &shards),
+        ("coordination.k8s.io/v1", "Lease", &lease),
+    ] {
+        let named =
+            |name: &str| objects::new_in(&cluster.namespace, api_version, kind, name, json!({}));
+        let found = match objects::api(cluster, &named("")).list_metadata(which).await {
+            Err(kube::Error::Api(status)) if status.code == 404 => continue,
+            found => found.with_context(|| format!("cannot list each {kind} in {cluster}"))?,
+        };
+        present.extend(found.iter().map(|object| named(&object.name_any())));
     }
     Ok(present)
 }

@@ -97,7 +97,7 @@ impl PodObject {
 
     pub fn is_gateway(&self) -> bool {
         let component = self.metadata.labels.as_ref().and_then(|all| all.get(keys::APP_COMPONENT));
-        self.metadata.namespace.as_deref() == Some(keys::NAMESPACE)
+        self.metadata.namespace.as_deref() == Some(farside_runtime::namespace())
             && component.is_some_and(|component| component == "gateway")
     }
 

@@ -7,7 +7,7 @@ use std::collections::HashMap;
 use std::ops::RangeInclusive;
 use std::time::Duration;
 
-use farside_model::{ObjectKey, keys};
+use farside_model::ObjectKey;
 use farside_runtime::watch::Change;
 
 use crate::pods::PodObject;
@@ -38,7 +38,7 @@ pub(crate) struct Fleet {
 
 impl Fleet {
     pub fn apply(&mut self, our_name: &str, change: Change<PodObject>) {
-        let us = ObjectKey::new(keys::NAMESPACE, our_name);
+        let us = ObjectKey::new(farside_runtime::namespace(), our_name);
         let (pod, is_gone) = match change {
             Change::Listed(pod) | Change::Put(pod) => (pod, false),
             Change::Deleted(pod) => (pod, true),
@@ -101,6 +101,8 @@ impl Fleet {
 #[cfg(test)]
 mod tests {
     use serde_json::{Value, json};
+
+    use farside_model::keys;
 
     use super::*;
 

@@ -29,7 +29,7 @@ reasons! {
         /// while other pods serve.
         PodsNotReady: Failure, "mend the controller first, then read the pod's log";
         /// No running controller holds the Lease.
-        NoLeader: Failure, "see why with `kubectl -n farside logs deploy/farside-controller`";
+        NoLeader: Failure, "see why in the log of the Deployment farside-controller";
         /// The leading controller gives no report.
         ControllerSilent: Failure,
             "read the controller's log, and see that you may port-forward to its pods";
@@ -41,8 +41,8 @@ reasons! {
         /// `clusterDomain` is not the one that its peer names.
         WrongClusterDomain: Failure,
             "run `farside install --cluster-domain DOMAIN` or `helm upgrade` with the real one";
-        /// `check` could not read something. Only a warning for the RBAC reviews and the gateways'
-        /// counters.
+        /// `check` could not read something. Only a warning for the RBAC reviews, NetworkPolicies and
+        /// the gateways' counters.
         NotChecked: Failure, "run the check again as a user who may";
     }
 
@@ -54,8 +54,10 @@ reasons! {
         IssuerMissing: Failure,
             "create it with tls.crt, tls.key and ca.crt, or see why cert-manager has not; the \
              controller waits for it";
-        /// The Secret of the cluster's own CA is gone.
-        CaLost: Failure, "restore it from a backup, or start over and link every peer again";
+        /// The Secret of the cluster's own CA is gone, or the values no longer name its issuer.
+        CaLost: Failure,
+            "set identity.issuerSecret again, restore the CA from a backup, or else start over and \
+             link every peer again";
         /// The controller cannot read or write its Secrets and ConfigMaps.
         CertificatesNotStored: Failure,
             "check the controller's RBAC, and the namespace's quotas and admission policies";
@@ -121,7 +123,7 @@ reasons! {
         /// In the exporter: its load balancer gave no address. Only a warning if nothing is
         /// exported, or the Service is a ClusterIP.
         NoGatewayAddress: Failure,
-            "read `kubectl -n farside describe service farside-gateway`; without a load balancer, \
+            "read the Events of the Service farside-gateway; without a load balancer, \
              install with --gateway-service-type NodePort, or ClusterIP if this cluster only \
              imports";
         /// The gateway's hostname has no address.
@@ -231,6 +233,10 @@ reasons! {
         SeveralAddresses: Warning, "give each address an endpoint and a hostname of its own";
         /// The Service has `internalTrafficPolicy: Local`, which a mirror cannot keep.
         NodeLocalPolicy: Warning, "export a Service without that policy, if any pod may answer";
+        /// The Service has `farside.dev/pod-names`, and Linkerd's gateway finds a pod only by its
+        /// hostname.
+        PodNamesUnsupported: Warning,
+            "give each pod a hostname and a subdomain, as a StatefulSet does";
         /// An EndpointSlice of type FQDN is ignored.
         FqdnEndpoints: Warning, "list IP addresses in a slice of type IPv4 or IPv6";
         /// The peer no longer lists the Service, and was not seen to withdraw it. Its addresses are
@@ -243,7 +249,8 @@ reasons! {
         MissingNamespace: Failure, "create it, or set the link's namespaceMap or createNamespaces";
         /// The mirror's namespace is being deleted.
         TerminatingNamespace: Failure, "create it again once it is gone";
-        /// The mirror would be in `farside`, `kube-system`, `kube-public` or `kube-node-lease`.
+        /// The mirror would be in farside's own namespace, `kube-system`, `kube-public` or
+        /// `kube-node-lease`.
         ProtectedNamespace: Failure, "map it to another one with the link's namespaceMap";
         /// A local Service has the mirror's name.
         NameConflict: Failure, "remove that Service, or choose another name in the link's names";
@@ -268,6 +275,10 @@ reasons! {
         KindMismatch: Failure, "make both headless, or set headless: false on the link";
         /// The Service has no port in common with the local one that it would join.
         NoCommonPort: Failure, "declare the same ports in both clusters";
+        /// The local Service has `internalTrafficPolicy: Local`, so kube-proxy would never use the
+        /// other clusters. With `externalTrafficPolicy: Local` that holds for clients from outside,
+        /// and is a warning.
+        LocalTrafficPolicy: Failure, "set that policy of the local Service to Cluster";
         /// The link or the namespace has as many mirrors as it may.
         LimitReached: Failure, "import less with the link's selector, or raise its maxServices";
         /// All route ports are in use, or the Service, its namespace or its link has its share of
@@ -336,6 +347,11 @@ reasons! {
         /// The mirror lists no gateway, as when this cluster's gateways or controller are down.
         /// On a link or an export: no gateway pod of this cluster is ready.
         NoGateway: Failure, "run `farside check`";
+        /// No NetworkPolicy allows a connection that farside or its client needs. In `check` it is
+        /// a warning, since the network plugin may not enforce policies, or may have its own.
+        BlockedByPolicy: Failure,
+            "add the policies from the manual's page on NetworkPolicy; for farside's own pods, set \
+             networkPolicy.enabled";
         /// The port has no route: the controller is down, or cannot write.
         NoRoute: Failure,
             "check that the controller runs, and that the gateway can reach the API server";
@@ -396,6 +412,34 @@ reasons! {
         /// The other side's certificate has expired or is not yet valid. A status says
         /// `CertificateExpired`.
         Expired: Failure, "check its controller and both clocks";
+    }
+
+    Platform {
+        /// OVN-Kubernetes cannot spread one port of a ClusterIP Service over several target ports,
+        /// which a name that is merged or fails over needs.
+        MergeUnsupported: Warning,
+            "use the suffixed names, or merge into a headless Service, which works by DNS alone";
+        /// Cilium before 1.18 keeps one port for each address of a Service, so that of several links
+        /// under one ClusterIP name only one is used.
+        LinksCollapse: Warning, "upgrade Cilium, or merge into a headless Service";
+        /// Cilium before 1.16 ignores `endPort`, so a NetworkPolicy opens only the first route port.
+        PortRangeIgnored: Warning,
+            "upgrade Cilium, or leave the ports out of that rule; for farside's own policy, set \
+             networkPolicy.portRanges=false";
+        /// A gateway rollout may fill Cilium's maps of Services and backends.
+        ServiceMapFilling: Warning, "raise Cilium's bpf.lbMapMax, or import fewer pods or ports";
+        /// The policies of Amazon's VPC CNI judge a client's connection by the mirror's ClusterIP.
+        ServiceRangeNotAllowed: Warning,
+            "add an egress rule with an ipBlock for the cluster's Service range";
+        /// An AWS load balancer with `ip` targets learns of new gateway pods long after the old ones
+        /// have left.
+        SlowTargetRegistration: Warning,
+            "set gateway.minReadySeconds=300, or label farside's namespace \
+             elbv2.k8s.aws/pod-readiness-gate-inject=enabled";
+        /// AWS makes the gateway's load balancer internal unless its Service says otherwise.
+        InternalBalancer: Warning,
+            "annotate it with service.beta.kubernetes.io/aws-load-balancer-scheme: \
+             internet-facing, or internal if the peers' networks reach this one";
     }
 
     Linkerd {

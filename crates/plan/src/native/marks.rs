@@ -69,6 +69,12 @@ fn placed(key: &ObjectKey) -> ObjectMeta {
     meta
 }
 
+pub fn rename(meta: &mut ObjectMeta, name: String) {
+    meta.name = Some(name);
+    let key = ObjectKey::of(meta);
+    set(&mut meta.annotations, OBJECT, format!("{FORMAT}:{key}"));
+}
+
 pub fn identity(meta: &ObjectMeta) -> Option<Identity> {
     let key = ObjectKey::of(meta);
     if annotation(meta, OBJECT)? != format!("{FORMAT}:{key}") {

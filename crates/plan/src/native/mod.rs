@@ -1,8 +1,10 @@
 //! farside's own dialect: slices that point at the local gateway pods' route ports.
 
 mod draining;
+mod failover;
 mod hostnames;
 mod marks;
+mod merge_problems;
 mod offers;
 mod shared_name;
 mod slices;
@@ -19,10 +21,10 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 
 pub use self::draining::WithDraining;
 pub use self::slices::claims;
-use self::slices::{Gateways, Serving, SliceSet};
+use self::slices::{Families, Gateways, Serving, SliceSet};
 use crate::dialect::Field;
-use crate::mirror::{Member, service_spec};
-use crate::object::{annotation, is_ipv6, set};
+use crate::mirror::{BOTH_FAMILIES, Member, service_spec};
+use crate::object::{annotation, set};
 use crate::{
     Dialect, Identity, LinkState, Mirror, Object, Plan, Rendered, Role, Unit, World, root,
 };
@@ -102,9 +104,18 @@ fn render(gateways: Gateways, world: &World, mirror: &Mirror) -> Rendered {
     };
     if let Role::Root { members } = &mirror.role {
         rendered.slices = slices.records(members);
+        let mut twins = slices.twins(&rendered.slices);
+        // Without a selector, a headless Service would get both families even in a cluster with one.
+        if !twins.is_empty() {
+            ask_for_both_families(&mut rendered.service);
+        }
+        rendered.slices.append(&mut twins);
         rendered.endpoints =
             mirror.existing.map(|service| endpoints(&mirror.key, service, members));
         return rendered;
+    }
+    if mirror.export.is_some_and(|export| export.dual_stack) {
+        ask_for_both_families(&mut rendered.service);
     }
     let route = |remote: u16| -> Route { mirror.source.route(mirror.hostname(), remote) };
     let routes = mirror.ports.iter().map(|port| route(port.remote));
@@ -122,7 +133,7 @@ fn render(gateways: Gateways, world: &World, mirror: &Mirror) -> Rendered {
         rendered.slices.extend(slices.to_gateways(
             gateways,
             &mirror.ports,
-            is_ipv6(existing),
+            Families::of(existing),
             serving,
         ));
     }
@@ -151,6 +162,10 @@ fn service(mirror: &Mirror) -> Service {
         spec: Some(service_spec(mirror.is_root(), &mirror.ports, publish_not_ready)),
         status: None,
     }
+}
+
+fn ask_for_both_families(service: &mut Service) {
+    service.spec.get_or_insert_default().ip_family_policy = Some(BOTH_FAMILIES.to_owned());
 }
 
 fn copy_keys(metadata: &mut ObjectMeta, link: &LinkState, export: &ExportedService) {

@@ -14,7 +14,7 @@ use super::marks;
 use super::slices::Serving;
 use crate::inventory::pod_mirrors;
 use crate::mirror::Member;
-use crate::object::{cluster_ip, is_headless};
+use crate::object::{cluster_ip, is_dual_stack, is_headless};
 use crate::{Health, LinkState, MirrorPort, Source, Unit, World, ports, root};
 
 pub struct Offer<'a> {
@@ -32,6 +32,14 @@ pub struct Offer<'a> {
 impl Offer<'_> {
     pub fn is_headless(&self) -> bool {
         self.mirror.is_some_and(is_headless)
+    }
+
+    pub fn is_dual_stack(&self) -> bool {
+        self.mirror.is_some_and(is_dual_stack)
+    }
+
+    pub fn priority(&self) -> i32 {
+        self.link.map_or(i32::MAX, |link| link.spec.priority)
     }
 
     pub fn health(&self) -> Health {

@@ -1,21 +1,29 @@
 //! A Service's original name, which several links and a local Service may share.
 
-use std::collections::HashSet;
+use std::collections::{BTreeSet, HashSet};
 
 use farside_model::link::DEFAULT_RETENTION;
 use farside_model::report::OriginalNameReport;
-use farside_model::{ObjectKey, Problem, Reason, keys};
+use farside_model::{ObjectKey, Problem, keys};
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::{Endpoints, Service};
-use k8s_openapi::api::discovery::v1::EndpointSlice;
+use k8s_openapi::api::discovery::v1::{EndpointHints, EndpointSlice, ForZone};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 
+use super::merge_problems::{
+    bad_mode, hostname_held, kind_mismatch, no_common_port, no_consent, node_local_inside,
+    node_local_outside,
+};
 use super::offers::{self, Offer};
-use super::slices::{Gateways, Serving, SliceSet};
-use super::{hostnames, marks};
-use crate::mirror::{Member, service_spec};
-use crate::object::{annotation, cluster_ip, has_selector, is_headless, is_ipv6};
+use super::slices::{Families, Gateways, Serving, SliceSet};
+use super::{failover, hostnames, marks};
+use crate::inventory::MergingService;
+use crate::mirror::{Member, ask_for, service_spec};
+use crate::object::{annotation, cluster_ip, has_selector, is_headless};
 use crate::{Health, MirrorPort, Plan, Unit, Verb, World, Write, ports, root};
+
+/// As many as an endpoint's hints can name.
+const MAX_ZONES: usize = 8;
 
 pub fn plan(gateways: Gateways, world: &World, name: &ObjectKey, now: Timestamp) -> Plan {
     let offers = offers::gather(world, name);
@@ -61,8 +69,14 @@ struct Holder<'a> {
     /// The local Service's `farside.dev/merge`. None for a Service that we made.
     merge: Option<&'a str>,
     headless: bool,
-    ipv6: bool,
+    families: Families,
     ports: &'a [MirrorPort],
+}
+
+impl Holder<'_> {
+    fn fails_over(&self) -> bool {
+        self.merge == Some("failover")
+    }
 }
 
 impl<'a> SharedName<'a> {
@@ -77,13 +91,7 @@ impl<'a> SharedName<'a> {
             (Some(service), _) if self.offers.is_empty() => self.plan.delete(service.clone()),
             _ if self.offers.is_empty() => {}
             (_, Some(local)) if matches!(local.mode.as_str(), "true" | "failover") => {
-                self.plan.clear_copies(self.world, self.name);
-                self.join(&Holder {
-                    merge: Some(&local.mode),
-                    headless: local.headless,
-                    ipv6: local.ipv6,
-                    ports: &local.ports,
-                });
+                self.merge_into(local);
             }
             (_, Some(local)) => self.fail_all(&bad_mode(self.name, &local.mode)),
             (None, None) if objects.is_taken(self.name, &self.unit) => {
@@ -91,6 +99,22 @@ impl<'a> SharedName<'a> {
             }
             (own, None) => self.publish(own),
         }
+    }
+
+    fn merge_into(&mut self, local: &MergingService) {
+        if local.node_local_inside && !local.headless {
+            return self.fail_all(&node_local_inside(self.name));
+        }
+        for offer in self.offers.iter().filter(|_| local.node_local_outside) {
+            self.plan.warn(&offer.source, node_local_outside(self.name));
+        }
+        self.plan.clear_copies(self.world, self.name);
+        self.join(&Holder {
+            merge: Some(&local.mode),
+            headless: local.headless,
+            families: Families { first_is_ipv6: local.ipv6, has_both: local.dual_stack },
+            ports: &local.ports,
+        });
     }
 
     fn hand_over(&mut self, service: &Service) {
@@ -146,18 +170,18 @@ impl<'a> SharedName<'a> {
         let mut spec =
             service_spec(headless, &ports, model.is_some_and(super::publishes_not_ready));
         if !headless {
-            spec.cluster_ip =
-                self.world.objects.former_address(&self.unit, self.name).map(str::to_owned);
+            let former = self.world.objects.former_addresses(&self.unit, self.name);
+            ask_for(&mut spec, former.unwrap_or_default());
         }
-        let stays = self.plan.sync_service(
-            self.world,
-            existing,
-            Service { metadata, spec: Some(spec), status: None },
-        );
+        let mut wanted = Service { metadata, spec: Some(spec), status: None };
+        if self.offers.iter().any(Offer::is_dual_stack) {
+            super::ask_for_both_families(&mut wanted);
+        }
+        let stays = self.plan.sync_service(self.world, existing, wanted);
         // The slices remember who holds each hostname, so they outlast a missing Service.
         let Some(service) = existing.filter(|_| stays) else { return self.keep_slices() };
-        let members =
-            self.join(&Holder { merge: None, headless, ipv6: is_ipv6(service), ports: &ports });
+        let families = Families::of(service);
+        let members = self.join(&Holder { merge: None, headless, families, ports: &ports });
         let endpoints = headless.then(|| super::endpoints(self.name, service, &members));
         self.plan.sync_endpoints(self.world, self.name, endpoints, false);
     }
@@ -208,9 +232,7 @@ impl<'a> SharedName<'a> {
             self.sync_slice(ledger, false);
         }
         let holders = hostnames::holders(self.world, self.name, self.offers);
-        let local_is_ready =
-            self.world.objects.local_endpoints(self.name).iter().any(|local| local.any_ready);
-        let standing_by = holder.merge == Some("failover") && local_is_ready;
+        let answering = failover::answering(self.offers).filter(|_| !self.local_is_ready());
 
         let mut all = Vec::new();
         for offer in self.offers {
@@ -240,8 +262,12 @@ impl<'a> SharedName<'a> {
                 );
                 members.push(Member { ports, ..member.clone() });
             }
-            members.iter_mut().for_each(|member| member.ready &= !standing_by);
+            let stands_by = holder.fails_over() && answering != Some(offer.priority());
+            members.iter_mut().for_each(|member| member.ready &= !stands_by);
             let mut slices = set.records(&members);
+            if holder.families.has_both {
+                slices.extend(set.twins(&slices));
+            }
             if slices.is_empty() {
                 slices.push(set.record_slice(0, Vec::new()));
             }
@@ -264,35 +290,58 @@ impl<'a> SharedName<'a> {
     }
 
     fn join_gateways(&mut self, holder: &Holder) -> Vec<Vec<Member>> {
-        let has_alternative = holder.merge.is_some() || self.offers.len() > 1;
-        for offer in self.offers {
-            let unit = self.unit.clone();
+        let (unit, offers) = (self.unit.clone(), self.offers);
+        let has_alternative = holder.merge.is_some() || offers.len() > 1;
+        let ports: Vec<_> = offers.iter().map(|offer| self.joining_ports(offer, holder)).collect();
+        let serving = |(offer, ports): (&'a Offer, &Vec<MirrorPort>)| match offer.health() {
+            _ if ports.is_empty() => Serving::No,
+            Health::Down if has_alternative => Serving::No,
+            Health::Unknown if self.slice_set(&unit, offer).serving() == Serving::No => Serving::No,
+            _ => offer.serving,
+        };
+        let mut servings: Vec<_> = offers.iter().zip(&ports).map(serving).collect();
+        if holder.fails_over() {
+            failover::rank(offers, &mut servings, self.local_is_ready());
+        }
+        let hints = self.hints().filter(|_| !holder.fails_over());
+        for ((offer, ports), serving) in offers.iter().zip(&ports).zip(servings) {
             let set = self.slice_set(&unit, offer);
-            let renamed = |port: &MirrorPort| {
-                Some(MirrorPort { name: local_port(port, holder)?.name.clone(), ..port.clone() })
-            };
-            let mut ports = with_distinct_names(offer.ports.iter().filter_map(renamed), holder);
-            if offer.is_headless() {
-                self.plan.fail(&offer.source, kind_mismatch(self.name));
-                ports.clear();
-            } else if ports.is_empty() && offer.mirror.is_some() {
-                self.plan.fail(&offer.source, no_common_port(self.name));
-            }
-            let is_failover = holder.merge == Some("failover");
-            let serving = match offer.health() {
-                _ if offer.serving == Serving::No || ports.is_empty() => Serving::No,
-                // It would rank with another cluster's ready pods.
-                _ if offer.serving == Serving::Terminating && is_failover => Serving::No,
-                Health::Down if has_alternative => Serving::No,
-                Health::Unknown if set.serving() == Serving::No => Serving::No,
-                _ if is_failover => Serving::AsLastResort,
-                _ => offer.serving,
-            };
-            if let Some(slice) = set.to_gateways(self.gateways, &ports, holder.ipv6, serving) {
+            for mut slice in set.to_gateways(self.gateways, ports, holder.families, serving) {
+                slice.endpoints.iter_mut().for_each(|endpoint| endpoint.hints.clone_from(&hints));
                 self.sync_slice(slice, true);
             }
         }
-        vec![Vec::new(); self.offers.len()]
+        vec![Vec::new(); offers.len()]
+    }
+
+    /// An offer's ports under the names that a ClusterIP holder has for them.
+    fn joining_ports(&mut self, offer: &Offer, holder: &Holder) -> Vec<MirrorPort> {
+        if offer.is_headless() {
+            self.plan.fail(&offer.source, kind_mismatch(self.name));
+            return Vec::new();
+        }
+        let renamed = |port: &MirrorPort| {
+            Some(MirrorPort { name: local_port(port, holder)?.name.clone(), ..port.clone() })
+        };
+        let ports = with_distinct_names(offer.ports.iter().filter_map(renamed), holder);
+        if ports.is_empty() && offer.mirror.is_some() {
+            self.plan.fail(&offer.source, no_common_port(self.name));
+        }
+        ports
+    }
+
+    /// One ready endpoint without hints turns them off for the whole Service, so the gateways
+    /// stand in every zone that the local pods do.
+    fn hints(&self) -> Option<EndpointHints> {
+        let local = self.world.objects.local_endpoints(self.name);
+        let zones: BTreeSet<_> = local.iter().flat_map(|slice| &slice.zones).collect();
+        let hints = zones.iter().take(MAX_ZONES).map(|zone| ForZone { name: (*zone).clone() });
+        (!zones.is_empty())
+            .then(|| EndpointHints { for_zones: Some(hints.collect()), ..Default::default() })
+    }
+
+    fn local_is_ready(&self) -> bool {
+        self.world.objects.local_endpoints(self.name).iter().any(|local| local.any_ready)
     }
 
     fn slice_set<'b>(&self, unit: &'b Unit, offer: &'a Offer) -> SliceSet<'b>
@@ -362,31 +411,4 @@ fn with_distinct_names(
     ports.sort_by_key(|port| (port.name.clone(), differs(port)));
     ports.dedup_by(|a, b| a.name == b.name);
     ports
-}
-
-fn no_consent(name: &ObjectKey) -> Problem {
-    let message = format!("a local Service holds the original name {name}");
-    Problem::of(Reason::OriginalNameConflict, message)
-}
-
-fn bad_mode(name: &ObjectKey, mode: &str) -> Problem {
-    let message = format!("the local Service {name} has farside.dev/merge: {mode:?}");
-    Problem::of(Reason::OriginalNameConflict, message)
-        .with_remedy("set it to \"true\" or \"failover\"")
-}
-
-fn hostname_held(name: &ObjectKey, hostname: &str, holder: &str) -> Problem {
-    let message = format!("{holder} holds the hostname {hostname} of {name}");
-    Problem::of(Reason::HostnameConflict, message)
-}
-
-fn kind_mismatch(name: &ObjectKey) -> Problem {
-    let message = format!("it is headless, and the local Service {name} is not");
-    Problem::of(Reason::KindMismatch, message)
-}
-
-fn no_common_port(name: &ObjectKey) -> Problem {
-    let message =
-        format!("none of its ports has the number or name of a port of the local Service {name}");
-    Problem::of(Reason::NoCommonPort, message)
 }

@@ -4,17 +4,21 @@ use std::collections::{BTreeMap, HashMap};
 use std::net::IpAddr;
 
 use farside_model::{ObjectKey, keys};
+use k8s_openapi::api::core::v1::Service;
 use k8s_openapi::api::discovery::v1::{Endpoint, EndpointConditions, EndpointPort, EndpointSlice};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{ObjectMeta, OwnerReference};
 
 use super::marks;
 use crate::mirror::Member;
-use crate::object::{annotation, label, set};
+use crate::object::{annotation, cluster_ip, is_dual_stack, is_ipv6, label, second_ip, set};
 use crate::route_table::Claims;
 use crate::{MirrorPort, Source, Unit, World, naming};
 
 /// Kubernetes' own default: a readiness change rewrites one slice, so they are kept small.
 const MEMBERS_PER_SLICE: usize = 100;
+
+/// Ends the name of a slice's twin in the Service's second family, and sorts it after that slice.
+const TWIN: &str = "-twin";
 
 /// The slices that one source has for one Service.
 pub struct SliceSet<'a> {
@@ -31,6 +35,19 @@ pub struct SliceSet<'a> {
 pub struct Gateways<'a> {
     pub serving: &'a [IpAddr],
     pub draining: &'a [IpAddr],
+}
+
+/// The IP families of a Service.
+#[derive(Clone, Copy)]
+pub struct Families {
+    pub first_is_ipv6: bool,
+    pub has_both: bool,
+}
+
+impl Families {
+    pub fn of(service: &Service) -> Self {
+        Self { first_is_ipv6: is_ipv6(service), has_both: is_dual_stack(service) }
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -87,6 +104,24 @@ impl SliceSet<'_> {
         groups.into_iter().map(|(index, group)| self.record_slice(index, group)).collect()
     }
 
+    /// The same records in the second family, for the members whose mirror has an address there.
+    pub fn twins(&self, records: &[EndpointSlice]) -> Vec<EndpointSlice> {
+        let mirrors = self.world.objects.services_of(&Unit::Family(self.source.clone()));
+        let pairs =
+            mirrors.filter_map(|(_, own)| cluster_ip(&own.object).zip(second_ip(&own.object)));
+        let seconds: HashMap<&str, &str> = pairs.collect();
+        let in_second = |endpoint: &Endpoint| {
+            let address = seconds.get(endpoint.addresses.first()?.as_str())?;
+            Some(Endpoint { addresses: vec![(*address).to_owned()], ..endpoint.clone() })
+        };
+        let twin = |slice: &EndpointSlice| {
+            let endpoints: Vec<_> = slice.endpoints.iter().filter_map(in_second).collect();
+            let address_type = address_type(endpoints.first()?.addresses.first()?.contains(':'));
+            Some(as_twin(EndpointSlice { address_type, endpoints, ..slice.clone() }))
+        };
+        records.iter().filter_map(twin).collect()
+    }
+
     pub fn record_slice(&self, index: usize, mut members: Vec<&Member>) -> EndpointSlice {
         members.sort_by_key(|member| &member.hostname);
         let mut metadata = self.meta(index);
@@ -106,9 +141,21 @@ impl SliceSet<'_> {
         }
     }
 
-    /// The slice that leads `ports` to their routes on the gateway pods. It is not made before
-    /// every route is stored; one that exists follows the gateways meanwhile.
+    /// For each family, the slice that leads `ports` to their routes on the gateway pods. None is
+    /// made before every route is stored; one that exists follows the gateways meanwhile.
     pub fn to_gateways(
+        &self,
+        gateways: Gateways,
+        ports: &[MirrorPort],
+        families: Families,
+        serving: Serving,
+    ) -> impl Iterator<Item = EndpointSlice> + use<> {
+        let of_family = |ipv6| self.to_gateways_in(gateways, ports, ipv6, serving);
+        let second = families.has_both.then(|| of_family(!families.first_is_ipv6)).flatten();
+        of_family(families.first_is_ipv6).into_iter().chain(second.map(as_twin))
+    }
+
+    fn to_gateways_in(
         &self,
         gateways: Gateways,
         ports: &[MirrorPort],
@@ -152,7 +199,7 @@ impl SliceSet<'_> {
         if serving == Serving::No {
             usable.clear();
             // A pod that an idle slice has dropped has no connection left for it to keep.
-            let listed = || existing.iter().flat_map(|slice| &slice.endpoints);
+            let listed = || self.existing().flat_map(|slice| &slice.endpoints);
             draining.retain(|ip| listed().any(|endpoint| endpoint.addresses.contains(ip)));
         }
         let usable = usable.into_iter().map(|ip| endpoint(ip, serving == Serving::Yes, true));
@@ -224,6 +271,12 @@ pub fn claims(slice: &EndpointSlice) -> Claims {
 
 pub fn address_type(ipv6: bool) -> String {
     if ipv6 { "IPv6" } else { "IPv4" }.to_owned()
+}
+
+fn as_twin(mut slice: EndpointSlice) -> EndpointSlice {
+    let name = slice.metadata.name.take().unwrap_or_default() + TWIN;
+    marks::rename(&mut slice.metadata, name);
+    slice
 }
 
 fn same_slice(a: &Member, b: &Member) -> bool {

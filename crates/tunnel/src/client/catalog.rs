@@ -1,6 +1,7 @@
 //! The controller's stream of a peer's catalog, in a session of its own, which is never resumed.
 
 use std::io;
+use std::net::SocketAddr;
 use std::pin::Pin;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -25,6 +26,7 @@ const PIPE: usize = 64 << 10;
 /// Leaves the one stream a window of a few megabytes.
 const BUDGET: usize = 16 << 20;
 const RESOLVE_TIME: Duration = Duration::from_secs(6);
+const DIAL_AGAIN: Duration = Duration::from_millis(500);
 
 /// A read gives 0 if the peer closed the stream. Otherwise it fails with an error that wraps a
 /// [`Refusal`]: `Silent` after a few seconds without a byte, `Draining` if that gateway is stopping.
@@ -87,7 +89,18 @@ impl CatalogStream {
 async fn dial_name(dialer: &Dialer, name: &str) -> Result<Dialed, Refusal> {
     let late = |_| Refusal::new(Reason::Unresolved, format!("DNS does not answer for {name:?}"));
     let found = timeout(RESOLVE_TIME, addresses::resolve(name)).await.map_err(late)??;
-    first_success(found.into_iter().map(|address| dialer.clone().dial(address))).await
+    first_success(found.into_iter().map(|address| dial_until_answered(dialer, address))).await
+}
+
+/// A load balancer may lead a dial to a node that has died, so others join one that is unanswered.
+async fn dial_until_answered(dialer: &Dialer, address: SocketAddr) -> Result<Dialed, Refusal> {
+    let mut dials = FuturesUnordered::new();
+    loop {
+        dials.push(dialer.clone().dial(address));
+        if let Ok(Some(outcome)) = timeout(DIAL_AGAIN, dials.next()).await {
+            return outcome;
+        }
+    }
 }
 
 async fn first_success(

@@ -8,6 +8,7 @@ mod names;
 mod owners;
 mod paths;
 mod peer_domain;
+mod platforms;
 
 use farside_e2e::{Cluster, Result, Space, Value, ensure, eventually, items, json, text};
 

@@ -2,7 +2,7 @@
 
 use farside_e2e::{
     CLUSTERS, Cluster, EAST, Lab, NORTH, Namespace, Result, Space, Value, WEST, each, ensure,
-    eventually, eventually_eq, exclusive, json, shared, text,
+    eventually, eventually_eq, exclusive, fails_with, json, shared, text,
 };
 
 use super::observe::*;
@@ -151,6 +151,33 @@ fn a_merged_service_spreads_drops_a_lost_cluster_and_fails_over() -> Result<()> 
         served_by(&["east"])?;
         ns.east.kubectl(&["delete", "pod/east"]).run()?;
         served_by(&["north", "west"])?;
+        eventually("a data plane that knows only ready endpoints has some", || {
+            let ours = ns
+                .east
+                .list("endpointslices", &format!("{OURS},kubernetes.io/service-name=web"))?;
+            ensure!(ours.iter().all(|slice| slice["endpoints"][0]["conditions"]["ready"] == true));
+            Ok(())
+        })?;
+        NORTH.farside(&["link", "--into=east", "--priority=1"]).run()?;
+        served_by(&["west"])?;
+        lab.cut(EAST, WEST)?;
+        served_by(&["north"])?;
+        lab.heal(EAST, WEST)?;
+        served_by(&["west"])?;
+
+        let with_policy = |policy| json!({"spec": {"internalTrafficPolicy": policy}});
+        ns.east.patch("service/web", with_policy("Local"))?;
+        wait_for_findings("west", &ns.name, &["web LocalTrafficPolicy"])?;
+        let trace = || EAST.farside(&["trace", &ns.east.dns_name("web")]).run();
+        eventually("trace says so", || fails_with(trace(), "has internalTrafficPolicy: Local"))?;
+        ns.east.patch("service/web", with_policy("Cluster"))?;
+
+        ns.east.apply(pod("east", "web", 80))?;
+        served_by(&["east"])?;
+        EAST.system().scale("deployment/farside-controller", 0)?;
+        eventually_eq("no controller is left", 0, || Ok(EAST.farside_pods("controller")?.len()))?;
+        ns.east.kubectl(&["delete", "pod/east"]).run()?;
+        served_by(&["west"])?;
         ns.east.apply(pod("east", "web", 80))?;
         served_by(&["east"])
     })

@@ -1,7 +1,9 @@
 //! The command line reaches clusters as kubectl does, and behaves in pipes and on terminals.
 
-use std::fs;
+use std::io::{self, Read, Write};
+use std::net::{TcpListener, TcpStream};
 use std::process::Stdio;
+use std::{fs, thread};
 
 use farside_e2e::*;
 
@@ -113,4 +115,42 @@ fn the_version_and_completions_are_printed() -> Result<()> {
     let script = format!("{}\n{complete}", farside(&["completions", "bash"]).run()?);
     assert_eq!(Cmd::new("bash").stdin(script).run()?, "--into\n");
     Ok(())
+}
+
+#[test]
+fn a_socks_proxy_leads_to_the_cluster() -> Result<()> {
+    shared(|_| {
+        let proxy = TcpListener::bind("127.0.0.1:0")?;
+        let mut config = kubeconfig_of(WEST)?;
+        // Only the proxy knows where this name is.
+        let cluster = &mut config["clusters"][0]["cluster"];
+        cluster["server"] = "https://kubernetes:6443".into();
+        cluster["proxy-url"] = format!("socks5://{}", proxy.local_addr()?).into();
+        let server = format!("{}:6443", WEST.node_ip()?);
+        thread::spawn(move || {
+            for client in proxy.incoming().flatten() {
+                let server = server.clone();
+                thread::spawn(move || carry_by_socks(client, &server));
+            }
+        });
+        let file = tempfile::NamedTempFile::new()?;
+        fs::write(&file, config.to_string())?;
+        assert_eq!(printed_name(farside(&["allow"]).env("KUBECONFIG", file.path()))?, "west");
+        Ok(())
+    })
+}
+
+/// RFC 1928, for a client that names a host and gives no password.
+fn carry_by_socks(mut client: TcpStream, server: &str) -> io::Result<u64> {
+    for (fixed, after_list, reply) in [(2, 0, &[5, 0][..]), (5, 2, &[5, 0, 0, 1, 0, 0, 0, 0, 0, 0])]
+    {
+        let mut head = vec![0; fixed];
+        client.read_exact(&mut head)?;
+        client.read_exact(&mut vec![0; usize::from(head[fixed - 1]) + after_list])?;
+        client.write_all(reply)?;
+    }
+    let mut server = TcpStream::connect(server)?;
+    let (mut from, mut to) = (client.try_clone()?, server.try_clone()?);
+    thread::spawn(move || io::copy(&mut from, &mut to));
+    io::copy(&mut server, &mut client)
 }

@@ -46,7 +46,11 @@ fn same_objects(values: &Value) -> Result<BTreeMap<String, Value>> {
 /// Each setting below `pointer`, as a JSON pointer.
 fn settings(defaults: &Value, pointer: &str) -> Vec<String> {
     match defaults.pointer(pointer).and_then(Value::as_object) {
-        Some(keys) if !keys.is_empty() && !pointer.ends_with("/resources") => {
+        Some(keys)
+            if !keys.is_empty()
+                && !pointer.ends_with("/resources")
+                && !pointer.ends_with("Context") =>
+        {
             keys.keys().flat_map(|key| settings(defaults, &format!("{pointer}/{key}"))).collect()
         }
         _ => vec![pointer.to_owned()],
@@ -57,11 +61,21 @@ fn settings(defaults: &Value, pointer: &str) -> Vec<String> {
 #[test]
 fn each_setting_by_itself_changes_the_command_and_the_chart_alike() -> Result<()> {
     // The next test has these, which need values that do not go with the others.
-    const APART: [&str; 4] = ["/gateway/service/type", "/trustRoots", "/links", "/grants"];
+    const APART: [&str; 7] = [
+        "/enabled",
+        "/namespaceOverride",
+        "/gateway/service/type",
+        "/trustRoots",
+        "/links",
+        "/grants",
+        "/keepLinks",
+    ];
     let defaults = parse_yaml(include_str!("../../../../chart/values.yaml"))?.remove(0);
     let everything = parse_yaml(include_str!("all-values.yaml"))?.remove(0);
-    // Other settings need the policies, and room for a larger budget.
+    // Other settings need these objects, and room for a larger budget.
     let base = json!({
+        "identity": {"certManager": {"issuerRef": {"name": "root"}}},
+        "monitoring": {"podMonitor": {"enabled": true}, "prometheusRule": {"enabled": true}},
         "networkPolicy": {"enabled": true},
         "gateway": {"resources": {"limits": {"memory": "3Gi"}}},
     });
@@ -114,12 +128,19 @@ fn the_command_and_the_chart_give_the_same_objects() -> Result<()> {
     ];
     let awkward: BTreeMap<_, _> =
         awkward.iter().enumerate().map(|(i, t)| (format!("k{i}"), t)).collect();
-    let link =
-        json!({"gatewayAddresses": ["[2001:db8::1]:443"], "headless": false, "maxServices": 9});
+    let addresses =
+        ["[2001:db8::1]:443", "[2001:db8::2]", "2001:DB8::3", "GW.example", "192.0.2.1:1"];
+    let link = json!({"gatewayAddresses": addresses, "headless": false, "maxServices": 9});
+    let digest = format!("sha256:{}", "0".repeat(64));
+    let absent = json!({"podSecurityContext": null, "securityContext": {"capabilities": null}});
     let grant = json!({"namespaces": ["*"], "trustRoots": roots.replace('\n', "\r\n")});
     let sets = [
         (json!({}), 19),
-        (everything, 20),
+        (everything, 24),
+        (json!({"namespaceOverride": "123", "networkPolicy": {"enabled": true}}), 20),
+        (json!({"image": {"repository": "a/b"}, "gateway": absent, "monitoring": null}), 19),
+        (json!({"image": {"repository": "a/b", "digest": digest}}), 19),
+        (json!({"image": {"repository": "a/b", "tag": "1.10", "digest": digest}}), 19),
         (json!({"gateway": {"service": {"type": "ClusterIP", "nodePort": 30001}}}), 19),
         (json!({"gateway": {"service": {"type": "NodePort", "loadBalancerClass": "a"}}}), 19),
         (
@@ -132,6 +153,8 @@ fn the_command_and_the_chart_give_the_same_objects() -> Result<()> {
         (
             json!({
                 "trustRoots": roots,
+                "keepLinks": true,
+                "commonLabels": {"team": "core"},
                 "links": {"west": link},
                 "grants": {"no": {}, "west": grant},
             }),
@@ -162,7 +185,11 @@ fn the_command_and_the_chart_refuse_the_same_values() -> Result<()> {
         (json!({"gateway": {"resumeSeconds": -1}}), "resumeSeconds"),
         (json!({"gateway": {"service": {"type": "Ingress"}}}), "type"),
         (json!({"gateway": {"resources": {"limits": {"memory": "0.1Gi"}}}}), "bufferBudget"),
-        (json!({"links": {"west": {"gatewayAddresses": ["gw"]}}}), "gatewayAddresses"),
+        (json!({"image": {"tag": "1"}}), "repository"),
+        (json!({"image": {"repository": "a", "tag": 1.1}}), "tag"),
+        (json!({"namespaceOverride": "a.b"}), "namespaceOverride"),
+        (json!({"extraObjects": [{"kind": "Secret"}]}), "extraObjects"),
+        (json!({"links": {"west": {"gatewayAddresses": ["https://gw"]}}}), "gatewayAddresses"),
         (json!({"grants": {"west": {"namespace": ["a"]}}}), "namespace"),
         (json!({"grants": {"west": {}}}), "needs trustRoots"),
         (json!({"grants": {"east": {}}}), "names this cluster itself"),
@@ -171,6 +198,27 @@ fn the_command_and_the_chart_refuse_the_same_values() -> Result<()> {
             let output = command.output()?;
             assert!(!output.success() && output.stderr.contains(named), "{values}: {output}");
         }
+    }
+    Ok(())
+}
+
+#[test]
+fn the_chart_is_a_subchart_that_can_be_switched_off() -> Result<()> {
+    let parent = tempfile::tempdir()?;
+    let about = "{apiVersion: v2, name: parent, version: 1.0.0}";
+    std::fs::write(parent.path().join("Chart.yaml"), about)?;
+    std::fs::create_dir(parent.path().join("charts"))?;
+    Cmd::new("cp")
+        .arg("-r")
+        .arg(workspace().join("chart"))
+        .arg(parent.path().join("charts"))
+        .run()?;
+    for (enabled, count) in [(true, 19), (false, 0)] {
+        let own = json!({"enabled": enabled, "clusterName": "east", "image": {"repository": "a"}});
+        let values = json!({"global": {"team": "core"}, "farside": own}).to_string();
+        let output = helm(&["template", "--values=-"]).arg(parent.path()).stdin(values).output()?;
+        assert!(output.success() && output.stderr.is_empty(), "{output}");
+        assert_eq!(parse_yaml(&output.stdout)?.len(), count);
     }
     Ok(())
 }
@@ -203,6 +251,8 @@ fn the_api_server_takes_every_value_and_the_manuals_policies() -> Result<()> {
         let mut values = parse_yaml(include_str!("all-values.yaml"))?.remove(0);
         // A Service's class cannot be changed, and this one exists.
         values["gateway"]["service"]["loadBalancerClass"] = "".into();
+        // The lab has neither the Prometheus Operator nor cert-manager.
+        (values["monitoring"], values["identity"]["certManager"]) = (Value::Null, Value::Null);
         let [install, _] = render(&values);
         let apply = [
             "apply",

@@ -5,6 +5,7 @@ mod bad_input;
 mod chart;
 mod lifecycle;
 mod linkerd_link;
+mod managed;
 mod resources;
 mod shared_root;
 

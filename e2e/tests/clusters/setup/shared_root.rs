@@ -138,7 +138,8 @@ fn clusters_under_one_root_link_from_values_alone() -> Result<()> {
 
         helm(&["uninstall", "other-name", "--namespace=farside", "--kube-context=north"]).run()?;
         NORTH.get("crd/clusterlinks.farside.dev")?;
-        // The others go too, so that no Helm release outlasts this test.
+        refused(WEST.farside(&["uninstall"]), &["run `helm uninstall` first"])?;
+        helm(&["uninstall", "farside", "--namespace=farside", "--kube-context=west"]).run()?;
         each(CLUSTERS, |cluster| progress(cluster.farside(&["uninstall", "--force"])))?;
         assert_eq!(each(CLUSTERS, remains)?.concat(), [""; 0]);
         Ok(())
@@ -197,7 +198,7 @@ fn wait_for_newer_definitions(cluster: Cluster) -> Result<()> {
 /// The chart, with a column renamed in each definition.
 fn newer_chart() -> Result<TempDir> {
     let copy = tempfile::tempdir()?;
-    Cmd::new("cp").arg("-r").arg(workspace().join("chart/.")).arg(copy.path()).run()?;
+    Cmd::new("cp").arg("-rL").arg(workspace().join("chart/.")).arg(copy.path()).run()?;
     for file in fs::read_dir(copy.path().join("crds"))? {
         let path = file?.path();
         fs::write(&path, fs::read_to_string(&path)?.replace("name: Age", "name: Years"))?;

@@ -8,7 +8,7 @@ use farside_model::selector::Selector;
 use farside_model::{CatalogEvent, ExportedService};
 use farside_plan::linkerd::federation::{Member, members};
 use farside_plan::object::{label, set};
-use farside_plan::{Kind, Verb};
+use farside_plan::{Kind, Verb, World};
 
 use crate::engine::{Engine, Federation};
 use crate::service_mirror::NoMirrors;
@@ -24,8 +24,8 @@ fn start(sim: &mut Sim, creates_namespaces: bool, services: &[&str]) {
     let kinds = [Kind::Namespace, Kind::Service];
     let member = Member { cluster: Some("west".into()), ..Member::default() };
     let federation = Federation::new(member, Some(Selector::default()), creates_namespaces);
-    sim.term.engine =
-        Engine::new(Arc::new(NoMirrors), &kinds, metrics(), sim.now).with_federation(federation);
+    sim.term.engine = Engine::new(World::new(Arc::new(NoMirrors)), &kinds, metrics(), sim.now)
+        .with_federation(federation);
     sim.term.engine.open();
     kinds.into_iter().for_each(|kind| sim.store.relist(kind));
     let services = services.iter().map(|name| ordinary(name)).collect();

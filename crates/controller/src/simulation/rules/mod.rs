@@ -2,10 +2,13 @@
 
 mod copies;
 mod draining;
+mod failover;
+mod families;
 mod federation;
 mod holding;
 mod namespaces;
 mod pacing;
+mod released;
 mod rollouts;
 mod routes;
 mod shapes;

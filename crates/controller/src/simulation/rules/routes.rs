@@ -146,3 +146,30 @@ fn a_forged_mirror_changes_no_route() {
     assert_eq!(sim.gateways.served, before);
     assert!(sim.dial("web/secret-west", 80).is_empty());
 }
+
+#[test]
+fn a_route_leaves_a_port_that_openshift_refuses_and_none_gets_one() {
+    let mut sim = Sim::new();
+    let shard = Shard { first_port: 22_600, generation: 1, last_used: 22_621, ..Shard::default() };
+    sim.store.put(shard.to_config_map("farside"));
+    sim.export("west", ordinary("web/old"));
+    sim.settle();
+    // As an older release would have stored it, one port further on.
+    for object in sim.store.objects.values().cloned().collect::<Vec<_>>() {
+        let json = serde_json::to_string(&object).unwrap().replace("22622", "22623");
+        let moved = Object::from_json(object.kind(), json.as_bytes()).unwrap();
+        if let Object::Shard(map) = &moved {
+            sim.gateways.serve(map);
+        }
+        sim.store.put(moved);
+    }
+    sim.pass_time(1);
+    sim.restart();
+    sim.export("west", ordinary("web/new"));
+    sim.settle();
+    let served = |sim: &Sim| Vec::from_iter(sim.gateways.served[&22_600].routes.keys().copied());
+    assert_eq!(served(&sim), [22_623, 22_625, 22_626], "kube-proxy may still use the old one");
+    await_next_poll(&mut sim);
+    assert_eq!(served(&sim), [22_625, 22_626]);
+    assert_eq!(sim.dial("web/old-west", 80), ["west/web/old:80"]);
+}

@@ -258,12 +258,11 @@ fn among_many_pods_one_change_rewrites_one_slice() {
 #[test]
 fn an_ipv6_cluster_gets_ipv6_slices() {
     let mut sim = mirrored([ordinary("web/site")]);
-    sim.set_gateways(&["10.244.0.2", "fd00::2"]);
     let mut service = sim.service("web/site-west").unwrap();
     service.spec.as_mut().unwrap().ip_families = Some(vec!["IPv6".into()]);
     sim.store.put(service);
     sim.settle();
-    let slice = sim.slices("web/site-west")[0];
-    assert_eq!((slice.address_type.as_str(), slice.endpoints.len()), ("IPv6", 1));
-    assert_eq!(slice.endpoints[0].addresses, ["fd00::2"]);
+    assert!(sim.slices("web/site-west").is_empty());
+    let listed = sim.ready_in_ipv6("web/site-west").into_iter().map(|(_, address)| address);
+    assert_eq!(Vec::from_iter(listed), ["fd00::af4:2", "fd00::af4:3"]);
 }

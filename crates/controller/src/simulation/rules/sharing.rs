@@ -175,27 +175,6 @@ fn a_merged_cluster_ip_drops_clusters_that_are_down_or_have_no_ready_pod() {
 }
 
 #[test]
-fn failover_endpoints_stand_by() {
-    let mut sim = with_original_names();
-    sim.store.put(local("web/site", false, Some("failover")));
-    sim.store.put(local("db/set", true, Some("failover")));
-    sim.store.put(local_pods("db/set", &["set-0"]));
-    [ordinary("web/site"), headless("db/set", &["set-1"])]
-        .into_iter()
-        .for_each(|export| sim.export("west", export));
-    sim.settle();
-    let conditions = sim.slices("web/site")[0].endpoints[0].conditions.clone().unwrap();
-    assert_eq!(
-        (conditions.ready, conditions.serving, conditions.terminating),
-        (Some(false), Some(true), Some(true))
-    );
-    assert!(sim.resolve("db/set", "set-1").is_empty());
-    sim.store.put(local_pods("db/set", &["set-0!"]));
-    sim.settle();
-    assert_eq!(sim.reach("db/set", "set-1", 80), ["west/db/set/set-1:80"]);
-}
-
-#[test]
 fn an_original_name_counts_against_its_namespaces_limit() {
     let mut sim = with_original_names();
     sim.link("west", |spec| spec.max_services_per_namespace = Some(1));
@@ -209,9 +188,12 @@ fn an_original_name_counts_against_its_namespaces_limit() {
 fn an_original_name_that_is_deleted_with_its_mirror_comes_back_as_it_was() {
     let mut sim = with_original_names();
     sim.export("west", headless("db/set", &["set-0"]));
+    sim.export("west", ordinary("web/site"));
     sim.settle();
     let before = sim.addresses();
-    ["db/set", "db/set-west"].into_iter().for_each(|name| sim.store.delete(&service_ref(name)));
+    for name in ["db/set", "db/set-west", "web/site", "web/site-west"] {
+        sim.store.delete(&service_ref(name));
+    }
     sim.settle();
     assert_eq!(sim.addresses(), before);
     assert_eq!(sim.reach("db/set", "set-0", 80), ["west/db/set/set-0:80"]);

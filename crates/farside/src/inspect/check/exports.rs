@@ -15,9 +15,13 @@ use crate::inspect::offering::Offering;
 /// A chart can put the same mistake on thousands of Services.
 const MAX_LISTED: usize = 50;
 
-pub async fn check(cluster: &Cluster, now: Timestamp) -> Findings {
+pub async fn check(
+    cluster: &Cluster,
+    offering: kube::Result<Offering>,
+    now: Timestamp,
+) -> Findings {
     let mut findings = Findings::about("exports");
-    let Some(offering) = findings.read("the exports", Offering::read(cluster).await) else {
+    let Some(offering) = findings.read("the exports", offering) else {
         return findings;
     };
     let gateway = cluster.own::<Service>().get_opt(keys::GATEWAY).await;

@@ -71,14 +71,16 @@ async fn deployment(cluster: &Cluster, name: &str, selector: &str, findings: &mu
     };
     let wanted = deployment.spec.as_ref().and_then(|spec| spec.replicas).unwrap_or(1);
     if wanted == 0 {
-        let remedy = format!("run `kubectl -n farside scale deploy/{name} --replicas=2`");
+        let remedy =
+            format!("run `kubectl -n {} scale deploy/{name} --replicas=2`", cluster.namespace);
         let message = format!("{name} is scaled to zero");
         return findings.raise(Problem::of(Reason::ScaledToZero, message).with_remedy(remedy));
     }
     let pods = cluster.own::<Pod>().list(&ListParams::default().labels(selector)).await;
     let Some(pods) = findings.read("farside's pods", pods) else { return };
     let staying = pods.iter().filter(|pod| pod.metadata.deletion_timestamp.is_none());
-    let (ready, unready): (Vec<_>, Vec<_>) = staying.partition(|pod| holds(pod, "Ready"));
+    let (ready, unready): (Vec<_>, Vec<_>) =
+        staying.partition(|pod| holds(pod, "Ready") && !is_taken_out(pod));
     let summary = format!("{name} has {} of {wanted} pods ready", ready.len());
     let fault = match unready.first() {
         Some(pod) => why_unready(pod),
@@ -93,8 +95,17 @@ async fn deployment(cluster: &Cluster, name: &str, selector: &str, findings: &mu
 }
 
 pub fn holds(pod: &Pod, kind: &str) -> bool {
+    has_condition(pod, kind, "True")
+}
+
+/// On a node that is lost, the pod still counts as ready for a while.
+fn is_taken_out(pod: &Pod) -> bool {
+    has_condition(pod, keys::LISTED_CONDITION, "False")
+}
+
+fn has_condition(pod: &Pod, kind: &str, wanted: &str) -> bool {
     let mut conditions = pod.status.iter().flat_map(|status| status.conditions.iter().flatten());
-    conditions.any(|condition| condition.type_ == kind && condition.status == "True")
+    conditions.any(|condition| condition.type_ == kind && condition.status == wanted)
 }
 
 fn why_unready(pod: &Pod) -> Problem {
@@ -106,7 +117,7 @@ fn why_unready(pod: &Pod) -> Problem {
     }
     let containers = status.container_statuses.into_iter().flatten();
     let mut waiting = containers.filter_map(|c| Some((c.image, c.state?.waiting?.reason?)));
-    let log = format!("read `kubectl -n farside logs {name}`");
+    let log = format!("read `kubectl -n {} logs {name}`", pod.namespace().unwrap_or_default());
     match waiting.next() {
         Some((image, reason)) if reason.contains("Image") => {
             let message = format!("{name} cannot pull {image} ({reason})");
@@ -115,6 +126,11 @@ fn why_unready(pod: &Pod) -> Problem {
         Some((_, reason)) if reason != "ContainerCreating" => {
             let message = format!("{name} does not run ({reason})");
             Problem::of(Reason::PodFailing, message).with_remedy(log)
+        }
+        _ if holds(pod, "ContainersReady") && is_taken_out(pod) => {
+            let message = format!("{name} stopped answering, and is kept out of the mirrors");
+            let remedy = "see whether its node is up; it returns by itself once it answers";
+            Problem::of(Reason::PodsNotReady, message).with_remedy(remedy)
         }
         _ if holds(pod, "ContainersReady") => {
             let message = format!("{name} waits for the controller to list it in the mirrors");
@@ -132,7 +148,8 @@ fn why_absent(deployment: &Deployment) -> Problem {
         Some(refusal) => Problem::of(Reason::PodsRefused, refusal),
         None => {
             let message = "the others do not exist yet";
-            let remedy = "wait a moment, then read `kubectl -n farside get events`";
+            let namespace = deployment.namespace().unwrap_or_default();
+            let remedy = format!("wait a moment, then read `kubectl -n {namespace} get events`");
             Problem::of(Reason::PodsNotReady, message).with_remedy(remedy)
         }
     }

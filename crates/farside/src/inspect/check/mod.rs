@@ -7,6 +7,8 @@ mod exports;
 pub(super) mod findings;
 mod installation;
 mod links;
+mod platform;
+mod policies;
 mod rbac;
 mod refusals;
 
@@ -16,6 +18,9 @@ use jiff::Timestamp;
 
 use self::findings::{Findings, Status};
 use super::explain::count;
+use super::offering::Offering;
+use super::platform::Platform;
+use super::policy::Policies;
 use super::survey::Survey;
 use crate::cluster::{Cluster, ClusterArgs};
 use crate::output::{self, OutputArgs};
@@ -51,14 +56,23 @@ async fn examine(cluster: &Cluster, survey: &Survey) -> Findings {
     let mut findings = Findings::default();
     match &survey.installation {
         Some(installed) => {
+            let (platform, policies, offering) = tokio::join!(
+                Platform::find(cluster),
+                Policies::read(cluster),
+                Offering::read(cluster)
+            );
+            let exported = offering.as_ref().map_or(&[][..], |offering| &offering.services);
+            let about_policies = policies::check(cluster, survey, &policies, exported).await;
             let areas = tokio::join!(
                 installation::check(cluster, installed, &survey.leader),
-                rbac::check(cluster),
+                rbac::check(cluster, platform.is_openshift),
                 certificates::check(cluster, now),
-                exports::check(cluster, now),
+                exports::check(cluster, offering, now),
                 refusals::check(cluster),
+                platform::check(cluster, &platform, survey, &policies),
             );
-            findings.extend(<[Findings; 5]>::from(areas));
+            findings.extend(<[Findings; 6]>::from(areas));
+            findings.extend([about_policies]);
         }
         None => findings.extend([installation::absent(cluster, survey)]),
     }

@@ -22,12 +22,19 @@ struct Right {
     verbs: Vec<String>,
 }
 
-pub async fn check(cluster: &Cluster) -> Findings {
+pub async fn check(cluster: &Cluster, is_openshift: bool) -> Findings {
     let mut findings = Findings::about("rbac");
+    let home = &cluster.namespace;
+    let matters =
+        |right: &Right| is_openshift || right.on.subresource.as_deref() != Some("restricted");
     for (account, roles) in
-        [(keys::CONTROLLER, rbac::controller()), (keys::GATEWAY, rbac::gateway())]
+        [(keys::CONTROLLER, rbac::controller(home)), (keys::GATEWAY, rbac::gateway(home))]
     {
-        let reviews = roles.iter().flat_map(rights).map(|right| lacking(cluster, account, right));
+        let reviews = roles
+            .iter()
+            .flat_map(rights)
+            .filter(matters)
+            .map(|right| lacking(cluster, account, right));
         let lacks = stream::iter(reviews).buffered(AT_ONCE).try_collect::<Vec<_>>().await;
         match lacks.map(|lacks| lacks.into_iter().flatten().collect::<Vec<_>>()) {
             Ok(lacks) if lacks.is_empty() => findings.ok(format!("{account} has its rights")),
@@ -55,7 +62,7 @@ fn rights(role: &Value) -> Vec<Right> {
         for path in rule.resources.iter().flatten() {
             let mut parts = path.split('/').map(str::to_owned);
             let on = ResourceAttributes {
-                namespace: (role["kind"] == "Role").then(|| keys::NAMESPACE.to_owned()),
+                namespace: role["metadata"]["namespace"].as_str().map(str::to_owned),
                 group: rule.api_groups.iter().flatten().next().cloned(),
                 resource: parts.next(),
                 subresource: parts.next(),
@@ -70,7 +77,7 @@ fn rights(role: &Value) -> Vec<Right> {
 
 /// What the account is denied of a right, such as `list/watch services`.
 async fn lacking(cluster: &Cluster, account: &str, right: Right) -> kube::Result<Option<String>> {
-    let (namespace, accounts) = (keys::NAMESPACE, "system:serviceaccounts");
+    let (namespace, accounts) = (&cluster.namespace, "system:serviceaccounts");
     let groups = [accounts, &format!("{accounts}:{namespace}"), "system:authenticated"];
     let mut denied = Vec::new();
     for verb in right.verbs {

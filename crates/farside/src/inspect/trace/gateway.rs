@@ -9,7 +9,7 @@ use kube::ResourceExt;
 use kube::api::ListParams;
 
 use super::mirror::Entry;
-use super::{Stop, Tracer};
+use super::{Stop, Tracer, address_of};
 use crate::inspect::forward;
 
 const HOP: &str = "route";
@@ -22,7 +22,8 @@ impl Tracer<'_> {
     pub(super) async fn through_gateways(&mut self, entry: &Entry) -> Result<(), Stop> {
         let route = self.route(entry.route_port).await?;
         let pods = self.listed_pods(entry).await?;
-        let caller = self.caller.as_ref().map(|address| format!("&caller={address}"));
+        let caller =
+            self.caller.as_ref().and_then(address_of).map(|address| format!("&caller={address}"));
         let path = format!("{TRACE_PATH}?port={}{}", entry.route_port, caller.unwrap_or_default());
         let walks = pods.iter().map(|pod| forward::report::<Vec<Hop>>(self.cluster, pod, &path));
         let walks: anyhow::Result<Vec<_>> = join_all(walks).await.into_iter().collect();

@@ -1,6 +1,7 @@
 //! The second hop: from a ClusterIP and port to the gateway pods and their route port.
 
 use std::collections::BTreeMap;
+use std::net::{IpAddr, SocketAddr};
 
 use farside_model::report::Hop;
 use farside_model::{ObjectKey, Problem, Reason, keys};
@@ -9,7 +10,7 @@ use k8s_openapi::api::discovery::v1::{Endpoint, EndpointSlice};
 use kube::api::ListParams;
 use kube::{Api, ResourceExt};
 
-use super::record::{Record, cluster_ip, is_ours, is_ready};
+use super::record::{Record, is_ours, is_ready};
 use super::{Stop, Tracer, passed};
 use crate::inspect::explain::{self, count};
 
@@ -67,7 +68,8 @@ impl Tracer<'_> {
         let mut by_link = BTreeMap::new();
         for (slice, endpoint) in remote {
             let address = endpoint.addresses.first().map_or("", String::as_str);
-            let Some(mirror) = services.iter().find(|s| cluster_ip(s) == Some(address)) else {
+            let Some(mirror) = services.iter().find(|s| cluster_ips(s).any(|own| own == address))
+            else {
                 let message = format!("no pod mirror in {} has {address}", root.namespace);
                 return Err(self.stale("pod mirror", root, Reason::MirrorMissing, message));
             };
@@ -88,9 +90,11 @@ impl Tracer<'_> {
     ) -> Result<Vec<Entry>, Stop> {
         let port = service_port(service, port).map_err(|problem| Stop::at(hop, problem))?;
         let name = port.name.as_deref().unwrap_or_default();
-        let address = cluster_ip(service).unwrap_or_default();
-        let front = format!("{} ({address}:{})", ObjectKey::of(&service.metadata), port.port);
         let entry = |slice: &EndpointSlice| {
+            let mut addresses = cluster_ips(service).filter_map(|own| own.parse::<IpAddr>().ok());
+            let address = addresses.find(|own| own.is_ipv6() == (slice.address_type == "IPv6"))?;
+            let address = SocketAddr::new(address, port.port.try_into().ok()?);
+            let front = format!("{} ({address})", ObjectKey::of(&service.metadata));
             let mut ports = slice.ports.iter().flatten();
             let matching = ports.find(|port| port.name.as_deref().unwrap_or_default() == name)?;
             let route_port = matching.port?.try_into().ok()?;
@@ -147,6 +151,10 @@ fn service_port(service: &Service, wanted: Option<u16>) -> Result<&ServicePort, 
             Problem::of(Reason::NoSuchPort, format!("{name} lacks that TCP port; it has: {known}"))
         },
     )
+}
+
+fn cluster_ips(service: &Service) -> impl Iterator<Item = &str> {
+    service.spec.iter().flat_map(|spec| spec.cluster_ips.iter().flatten()).map(String::as_str)
 }
 
 fn is_tcp(protocol: Option<&str>) -> bool {

@@ -6,6 +6,7 @@
 mod gateway;
 mod mirror;
 mod name;
+mod policies;
 mod record;
 
 use anyhow::{Context, bail};
@@ -39,7 +40,7 @@ pub struct Trace {
     /// The namespace that short names are looked up in [default: that of --from, or the context's]
     #[arg(short, long, value_name = "NAME", value_parser = namespace)]
     namespace: Option<String>,
-    /// Connect on behalf of this pod, for allow-from and SameNamespace
+    /// Connect on behalf of this pod, for allow-from, SameNamespace and NetworkPolicies
     #[arg(long, value_name = "[NAMESPACE/]POD")]
     from: Option<String>,
     #[command(flatten)]
@@ -55,8 +56,10 @@ struct Report<'a> {
 struct Tracer<'a> {
     cluster: &'a Cluster,
     survey: &'a Survey,
-    /// The address of the pod that we stand in for.
-    caller: Option<String>,
+    /// The pod that we stand in for.
+    caller: Option<Pod>,
+    /// The last that the trace came to.
+    route_port: Option<u16>,
     hops: Vec<Hop>,
 }
 
@@ -80,15 +83,22 @@ impl Trace {
         let namespace = self.namespace.as_deref().or(home);
         let namespace = namespace.unwrap_or(&cluster.config.default_namespace);
         let caller = match pod {
-            Some(pod) => Some(address_of(&cluster, home.unwrap_or(namespace), pod).await?),
+            Some(pod) => Some(find_caller(&cluster, home.unwrap_or(namespace), pod).await?),
             None => None,
         };
-        let mut tracer = Tracer { cluster: &cluster, survey: &survey, caller, hops: Vec::new() };
+        let mut tracer = Tracer {
+            cluster: &cluster,
+            survey: &survey,
+            caller,
+            route_port: None,
+            hops: Vec::new(),
+        };
         let failed = match tracer.follow(&self.target, namespace).await {
             Ok(()) => None,
             Err(Stop::Failed(hop)) => Some(hop),
             Err(Stop::Blind(error)) => return Err(error.context("the trace cannot go on")),
         };
+        let failed = tracer.with_policies(failed).await;
         tracer.hops.extend(failed.clone());
         if self.output.is_json() {
             output::json(&Report { ok: failed.is_none(), hops: &tracer.hops })?;
@@ -107,6 +117,7 @@ impl Tracer<'_> {
         let record = self.record(target, namespace).await?;
         for entry in self.mirrors(&record, target.port).await? {
             self.hops.push(entry.hop.clone());
+            self.route_port = Some(entry.route_port);
             self.through_gateways(&entry).await?;
         }
         Ok(())
@@ -133,13 +144,17 @@ impl From<kube::Error> for Stop {
     }
 }
 
-async fn address_of(cluster: &Cluster, namespace: &str, name: &str) -> anyhow::Result<String> {
+async fn find_caller(cluster: &Cluster, namespace: &str, name: &str) -> anyhow::Result<Pod> {
     let valid = is_dns_label(namespace) && is_dns_name(name);
     anyhow::ensure!(valid, "--from takes a pod's name, or namespace/name");
     let pod = Api::<Pod>::namespaced(cluster.client.clone(), namespace).get_opt(name).await?;
     let pod = pod.with_context(|| format!("{cluster} has no pod {namespace}/{name}"))?;
-    let address = pod.status.and_then(|status| status.pod_ip);
-    address.with_context(|| format!("the pod {namespace}/{name} has no address yet"))
+    anyhow::ensure!(address_of(&pod).is_some(), "the pod {namespace}/{name} has no address yet");
+    Ok(pod)
+}
+
+fn address_of(pod: &Pod) -> Option<&str> {
+    pod.status.as_ref()?.pod_ip.as_deref()
 }
 
 fn namespace(text: &str) -> Result<String, &'static str> {

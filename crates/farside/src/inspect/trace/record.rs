@@ -210,7 +210,7 @@ fn wrong_answer(reading: &Reading, expected: &str, found: &[IpAddr]) -> Problem 
     Problem::of(Reason::DnsDisagrees, message)
 }
 
-pub fn cluster_ip(service: &Service) -> Option<&str> {
+fn cluster_ip(service: &Service) -> Option<&str> {
     service.spec.as_ref()?.cluster_ip.as_deref().filter(|address| !matches!(*address, "" | "None"))
 }
 

@@ -1,30 +1,38 @@
 //! `install --apply`: rehearse everything, then write, then wait.
 
+use anyhow::Context;
 use farside_model::keys;
 use k8s_openapi::api::apps::v1::Deployment;
 use k8s_openapi::api::core::v1::{Pod, Secret};
 use kube::ResourceExt;
 use kube::api::ListParams;
+use kube::discovery::{Scope, pinned_kind};
 use serde_json::{Value, json};
 
 use super::values::Values;
 use super::{kubectl, manifests};
 use crate::cluster::Cluster;
 use crate::output;
+use crate::setup::manager::{self, Manager};
 use crate::setup::objects;
 use crate::setup::wait::{Patience, Progress};
 
 pub async fn all(
     cluster: &Cluster,
-    wanted: &[Value],
+    mut wanted: Vec<Value>,
     unwanted: &[Value],
     patience: Patience,
 ) -> anyhow::Result<()> {
-    let (peers, parts): (Vec<_>, Vec<_>) =
-        wanted.iter().partition(|object| object["apiVersion"] == "farside.dev/v1");
+    fit_to_their_kinds(cluster, &mut wanted).await?;
+    let (peers, parts): (Vec<_>, Vec<_>) = wanted.iter().partition(|object| is_peer(object));
     let had_namespace = has_namespace(cluster, patience).await?;
     rehearse(cluster, &parts, had_namespace).await?;
     for object in &peers {
+        let live = json!(objects::find(cluster, object).await?);
+        if let Some(manager) = Manager::of(&live) {
+            let what = format!("{} in {cluster}", objects::title(object));
+            return Err(manager.refusal(&what, &manager::values_of(object, object["spec"].clone())));
+        }
         // The definition may be missing or older as yet, so only a verdict on the values counts.
         match objects::rehearse(cluster, object).await {
             Err(error) if has_status(&error, 422) => return Err(error),
@@ -58,6 +66,38 @@ pub async fn all(
     Ok(())
 }
 
+fn is_peer(object: &Value) -> bool {
+    object["apiVersion"] == "farside.dev/v1"
+}
+
+/// Refuses a kind that the cluster lacks, and takes the namespace off one that has none.
+async fn fit_to_their_kinds(cluster: &Cluster, wanted: &mut [Value]) -> anyhow::Result<()> {
+    for object in wanted.iter_mut().filter(|object| !is_peer(object)) {
+        let kind = objects::kind_of(object);
+        let (_, found) = pinned_kind(&cluster.client, &kind).await.with_context(|| {
+            format!(
+                "{cluster} does not serve {} of {}; install its CRD first, or leave {} out",
+                kind.kind,
+                kind.api_version(),
+                objects::title(object)
+            )
+        })?;
+        if let (Scope::Cluster, Some(metadata)) = (found.scope, object["metadata"].as_object_mut())
+        {
+            metadata.remove("namespace");
+        }
+    }
+    Ok(())
+}
+
+/// Another namespace than farside's own may be shared, and gets none of our labels.
+fn namespace(cluster: &Cluster) -> Value {
+    match cluster.namespace.as_str() {
+        keys::NAMESPACE => manifests::namespace(),
+        name => json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name}}),
+    }
+}
+
 /// An operator may have written their own object of that name, in place of ours.
 async fn remove_if_ours(cluster: &Cluster, object: &Value) -> anyhow::Result<()> {
     let Some(found) = objects::find(cluster, object).await? else { return Ok(()) };
@@ -70,14 +110,14 @@ async fn remove_if_ours(cluster: &Cluster, object: &Value) -> anyhow::Result<()>
 
 async fn has_namespace(cluster: &Cluster, patience: Patience) -> anyhow::Result<bool> {
     let settled = async || {
-        Ok(match objects::find(cluster, &manifests::namespace()).await? {
+        Ok(match objects::find(cluster, &namespace(cluster)).await? {
             Some(found) if found.metadata.deletion_timestamp.is_some() => {
                 Progress::Pending("an earlier one is still being deleted".into())
             }
             found => Progress::Done(found.is_some()),
         })
     };
-    patience.wait_for("the namespace farside", settled).await
+    patience.wait_for(&format!("the namespace {}", cluster.namespace), settled).await
 }
 
 /// A dry run does not notice a node port that is taken or out of range, so the Service goes first.
@@ -90,11 +130,11 @@ async fn write_service(
         return Ok(());
     };
     if !had_namespace {
-        objects::apply(cluster, &manifests::namespace()).await?;
+        objects::apply(cluster, &namespace(cluster)).await?;
     }
     let written = objects::apply(cluster, &kubectl::with_record(service)).await;
     if written.is_err() && !had_namespace {
-        objects::delete(cluster, &manifests::namespace()).await?;
+        objects::delete(cluster, &namespace(cluster)).await?;
     }
     written.map(drop)
 }
@@ -103,7 +143,7 @@ async fn rehearse(cluster: &Cluster, wanted: &[&Value], has_namespace: bool) -> 
     for &object in wanted {
         let mut object = object.clone();
         // Nothing can be tried in a namespace that does not exist yet.
-        if !has_namespace && object["metadata"]["namespace"].is_string() {
+        if !has_namespace && object["metadata"]["namespace"] == *cluster.namespace {
             object["metadata"]["namespace"] = "default".into();
             match objects::rehearse(cluster, &object).await {
                 // A policy of that other namespace says nothing about ours.
@@ -130,7 +170,8 @@ pub async fn wait_until_running(
     let issuer = &values.identity.issuer_secret;
     if !issuer.is_empty() && cluster.own::<Secret>().get_metadata_opt(issuer).await?.is_none() {
         output::warning(format_args!(
-            "the gateway starts once the Secret {issuer} exists in the namespace farside"
+            "the gateway starts once the Secret {issuer} exists in the namespace {}",
+            cluster.namespace
         ));
         return Ok(());
     }

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use farside_model::keys;
 use serde_json::json;
 
-use super::{manifests, values};
+use super::{defaults, manifests, values};
 use crate::setup::{objects, yaml};
 
 #[test]
@@ -35,7 +35,7 @@ fn the_charts_schema_is_the_one_that_install_checks() {
 
 #[test]
 fn the_charts_defaults_and_version_are_the_commands() {
-    assert_eq!(yaml::read(&path("values.yaml")).unwrap(), [values::defaults()]);
+    assert_eq!(yaml::read(&path("values.yaml")).unwrap(), [defaults::all()]);
     let chart = &yaml::read(&path("Chart.yaml")).unwrap()[0];
     assert_eq!([&chart["version"], &chart["appVersion"]], [farside_runtime::VERSION; 2]);
 }

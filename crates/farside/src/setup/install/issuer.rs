@@ -9,10 +9,8 @@ use farside_model::keys;
 use farside_tunnel::certs::{Issuer, TrustRoots};
 use serde_json::{Value, json};
 
-use super::values::Values;
+use super::values::{ISSUER_SECRET, Values};
 use crate::setup::{objects, yaml};
-
-const DEFAULT_SECRET: &str = "farside-issuer";
 
 #[derive(Args)]
 #[command(next_help_heading = "Shared trust root (without these, the cluster makes its own CA)")]
@@ -26,7 +24,7 @@ pub struct IssuerArgs {
     /// The shared root, unless --issuer-cert holds it
     #[arg(long, value_name = "FILE", value_hint = ValueHint::FilePath, requires = "issuer_cert")]
     trust_roots: Option<PathBuf>,
-    /// A Secret in the namespace farside with tls.crt, tls.key and ca.crt; it may come later
+    /// A Secret in farside's namespace with tls.crt, tls.key and ca.crt; it may come later
     #[arg(long, value_name = "NAME")]
     issuer_secret: Option<String>,
 }
@@ -37,7 +35,7 @@ impl IssuerArgs {
         let unnamed = given["identity"]["issuerSecret"].as_str().is_none_or(str::is_empty);
         self.issuer_secret
             .as_deref()
-            .or((unnamed && self.issuer_cert.is_some()).then_some(DEFAULT_SECRET))
+            .or((unnamed && self.issuer_cert.is_some()).then_some(ISSUER_SECRET))
     }
 
     /// The Secret that the files make, once peers would accept what it signs.
@@ -47,6 +45,10 @@ impl IssuerArgs {
         };
         let name = &values.identity.issuer_secret;
         anyhow::ensure!(!name.is_empty(), "--issuer-cert needs a Secret's name to be kept under");
+        anyhow::ensure!(
+            !values.identity.cert_manager.is_in_use(),
+            "cert-manager fills the Secret {name}; leave out --issuer-cert, or identity.certManager"
+        );
         let roots = self.trust_roots.as_deref().map(read_roots).transpose()?.unwrap_or_default();
         let cluster = values.cluster_name.as_str();
         let issuer =
@@ -60,7 +62,7 @@ impl IssuerArgs {
             keys::ROOTS_KEY: BASE64_STANDARD.encode(issuer.roots().to_pem()),
         });
         let content = json!({"type": "kubernetes.io/tls", "data": data});
-        Ok(Some(objects::new("v1", "Secret", name, content)))
+        Ok(Some(objects::new_in(values.namespace(), "v1", "Secret", name, content)))
     }
 }
 

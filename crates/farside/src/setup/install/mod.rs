@@ -3,15 +3,19 @@
 pub(super) mod apply;
 #[cfg(test)]
 mod chart;
+mod defaults;
 pub mod domain;
+mod image;
+mod integrations;
 mod issuer;
 mod kubectl;
 pub mod manifests;
 pub mod rbac;
 mod settings;
 mod values;
+mod workloads;
 
-use anyhow::{Context, bail, ensure};
+use anyhow::{Context, anyhow, bail, ensure};
 use clap::Args;
 use farside_model::keys;
 use k8s_openapi::api::core::v1::ConfigMap;
@@ -20,11 +24,12 @@ use serde_json::{Value, json};
 
 use self::issuer::IssuerArgs;
 use self::settings::SettingArgs;
-use self::values::Values;
+use self::values::{ISSUER_SECRET, Values};
+use super::manager::{self, Manager};
 use super::objects::{self, overlay};
 use super::wait::Patience;
-use super::yaml;
-use crate::cluster::{Cluster, ClusterArgs};
+use super::{flags, yaml};
+use crate::cluster::{self, Cluster, ClusterArgs};
 use crate::output;
 
 /// On the installation's ConfigMap: what the operator chose, in the chart's format.
@@ -48,6 +53,10 @@ pub struct Install {
     /// With --apply, do not wait until farside runs
     #[arg(long, requires = "apply")]
     no_wait: bool,
+    /// Go ahead although the chart or another tool made this installation. Its values are not
+    /// known, so give them all again
+    #[arg(long)]
+    take_over: bool,
     #[command(flatten)]
     patience: Patience,
     #[command(flatten)]
@@ -60,9 +69,13 @@ impl Install {
         if let Some(name) = self.issuer.secret_name(&chosen) {
             overlay(&mut chosen, settings::nested("identity.issuerSecret", name.into()));
         }
+        if let Some(namespace) = &access.install_namespace {
+            chosen["namespaceOverride"] = namespace.as_str().into();
+        }
         let offline = !self.apply && access.context.is_none() && !chosen["clusterDomain"].is_null();
-        let cluster = if offline { None } else { Some(self.connect(access).await?) };
-        if let Some(cluster) = &cluster {
+        let mut cluster = if offline { None } else { Some(self.connect(access).await?) };
+        if let Some(cluster) = &mut cluster {
+            choose_namespace(cluster, &chosen).await?;
             chosen = self.completed(cluster, chosen).await?;
         }
         settings::require(&chosen)?;
@@ -75,12 +88,11 @@ impl Install {
                 output::warning("these manifests hold the issuer's private key");
             }
             // Straight after its namespace, so that the controller finds it.
-            all.insert(1, secret);
+            all.insert(usize::from(values.namespace() == keys::NAMESPACE), secret);
         }
         match cluster {
             Some(cluster) if self.apply => {
-                apply::all(&cluster, &all, &manifests::switched_off(&values), self.patience)
-                    .await?;
+                apply::all(&cluster, all, &manifests::switched_off(&values), self.patience).await?;
                 if !self.no_wait {
                     apply::wait_until_running(&cluster, &values, self.patience).await?;
                 }
@@ -116,7 +128,7 @@ impl Install {
                  --context and --cluster-name, or uninstall first to rename it to {}",
                 given["clusterName"]
             );
-            earlier = earlier_settings(cluster).await?;
+            earlier = self.earlier_settings(cluster, &given).await?;
             chosen = self.settings.kept(earlier.clone());
             overlay(&mut chosen, json!({"clusterName": name, "clusterDomain": installed.domain}));
         }
@@ -124,6 +136,9 @@ impl Install {
             ensure_domain_is(valued, chosen["clusterDomain"].as_str(), cluster).await?;
         }
         overlay(&mut chosen, given);
+        if cluster.namespace != keys::NAMESPACE {
+            chosen["namespaceOverride"] = cluster.namespace.as_str().into();
+        }
         if let (Some(name), None) = (issuer_secret(&earlier), issuer_secret(&chosen)) {
             output::warning(format_args!(
                 "this stops using the issuer in the Secret {name}, which peers trust; pass \
@@ -135,6 +150,42 @@ impl Install {
             chosen["clusterDomain"] = domain::find(cluster).await?.into();
         }
         Ok(chosen)
+    }
+
+    /// Fails if going on would drop settings that we cannot know, or fight another tool.
+    async fn earlier_settings(&self, cluster: &Cluster, given: &Value) -> anyhow::Result<Value> {
+        let config = cluster.own::<ConfigMap>().get(keys::CONFIG_MAP).await?;
+        let recorded = config.annotations().get(CHOSEN_VALUES);
+        let what = format!("farside in {cluster}");
+        match (Manager::of(&json!(config)), recorded) {
+            _ if self.take_over => {}
+            // What we printed for a tool to apply can be printed again.
+            (Some(Manager::Other(_)), Some(_)) if !self.apply => {}
+            (Some(manager), _) => return Err(manager.refusal(&what, given)),
+            (None, None) => {
+                manager::show_values(&what, given);
+                bail!(
+                    "{what} was rendered from the chart, with values that this command would drop: \
+                     change those and render it again, or pass them all with --take-over"
+                );
+            }
+            (None, Some(_)) => {}
+        }
+        let recorded = recorded.and_then(|text| serde_json::from_str(text).ok());
+        Ok(recorded.filter(Value::is_object).unwrap_or(json!({})))
+    }
+}
+
+/// A cluster has one installation, and that stays where it is.
+async fn choose_namespace(cluster: &mut Cluster, given: &Value) -> anyhow::Result<()> {
+    let Some(asked) = given["namespaceOverride"].as_str() else { return Ok(()) };
+    cluster.namespace = flags::namespace(asked).map_err(|e| anyhow!("namespaceOverride: {e}"))?;
+    match cluster::installed_in(&cluster.client).await {
+        Some(found) if found != asked => bail!(
+            "farside is installed in the namespace {found} of {cluster}; uninstall it first to \
+             move it to {asked}"
+        ),
+        _ => Ok(()),
     }
 }
 
@@ -156,23 +207,16 @@ async fn ensure_domain_is(
 }
 
 fn issuer_secret(settings: &Value) -> Option<&str> {
-    settings["identity"]["issuerSecret"].as_str().filter(|name| !name.is_empty())
+    let text = |pointer| settings.pointer(pointer)?.as_str().filter(|name| !name.is_empty());
+    text("/identity/issuerSecret").or(text(settings::CERT_MANAGER_ISSUER).map(|_| ISSUER_SECRET))
 }
 
-async fn earlier_settings(cluster: &Cluster) -> anyhow::Result<Value> {
-    let config = cluster.own::<ConfigMap>().get(keys::CONFIG_MAP).await?;
-    if let Some(release) = config.annotations().get("meta.helm.sh/release-name") {
-        bail!("farside in {cluster} belongs to the Helm release {release:?}; use `helm upgrade`");
-    }
-    let recorded = config.annotations().get(CHOSEN_VALUES);
-    let recorded = recorded.and_then(|text| serde_json::from_str(text).ok());
-    Ok(recorded.filter(Value::is_object).unwrap_or(json!({})))
-}
-
-/// Links and grants are left out: one that was removed must not come back with an upgrade.
+/// Links and grants are left out: one that was removed must not come back with an upgrade. So
+/// are extra objects, which may hold secrets.
 fn record(all: &mut [Value], mut chosen: Value) {
     if let Some(chosen) = chosen.as_object_mut() {
-        chosen.retain(|key, _| !matches!(key.as_str(), "links" | "grants" | "trustRoots"));
+        chosen
+            .retain(|key, _| !["links", "grants", "trustRoots", "extraObjects"].contains(&&**key));
     }
     let is_config =
         |o: &&mut Value| o["kind"] == "ConfigMap" && objects::name(o) == keys::CONFIG_MAP;

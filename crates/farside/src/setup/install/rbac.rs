@@ -8,12 +8,16 @@ use crate::setup::objects::{self, RBAC};
 const READ: &[&str] = &["list", "watch"];
 const MANAGE: &[&str] = &["get", "list", "watch", "create", "update", "delete"];
 
-pub fn controller() -> Vec<Value> {
+pub fn controller(home: &str) -> Vec<Value> {
     let mut objects = account(
+        home,
         keys::CONTROLLER,
         &[
             rule("", &["services", "endpoints"], MANAGE),
             rule("discovery.k8s.io", &["endpointslices"], MANAGE),
+            // OpenShift asks for these before it lets pods' and Services' addresses be listed.
+            rule("", &["endpoints/restricted"], &["create"]),
+            rule("discovery.k8s.io", &["endpointslices/restricted"], &["create"]),
             rule("", &["namespaces"], &["get", "list", "watch", "create"]),
             rule("", &["events"], &["create"]),
             rule("farside.dev", &["clusterlinks"], &["get", "list", "watch"]),
@@ -21,6 +25,7 @@ pub fn controller() -> Vec<Value> {
         ],
     );
     objects.extend(role(
+        home,
         "Role",
         keys::CONTROLLER,
         &[
@@ -28,13 +33,15 @@ pub fn controller() -> Vec<Value> {
             rule("coordination.k8s.io", &["leases"], &["get", "create", "update"]),
             rule("", &["pods"], READ),
             rule("", &["pods/status"], &["patch"]),
+            rule("", &["pods/proxy"], &["get"]),
         ],
     ));
     objects
 }
 
-pub fn gateway() -> Vec<Value> {
+pub fn gateway(home: &str) -> Vec<Value> {
     let mut objects = account(
+        home,
         keys::GATEWAY,
         &[
             rule("", &["services", "pods"], READ),
@@ -43,13 +50,14 @@ pub fn gateway() -> Vec<Value> {
         ],
     );
     let leaf = only(keys::LEAF_SECRET, rule("", &["secrets"], &["get", "list", "watch"]));
-    objects.extend(role("Role", keys::GATEWAY, &[rule("", &["configmaps"], READ), leaf]));
+    objects.extend(role(home, "Role", keys::GATEWAY, &[rule("", &["configmaps"], READ), leaf]));
     objects
 }
 
 /// What a peer that reads this cluster's API may see.
-pub fn reader(name: &str, peer: &str) -> Vec<Value> {
+pub fn reader(home: &str, name: &str, peer: &str) -> Vec<Value> {
     account(
+        home,
         name,
         &[
             rule("", &["services"], READ),
@@ -60,22 +68,23 @@ pub fn reader(name: &str, peer: &str) -> Vec<Value> {
 }
 
 /// A ServiceAccount with `rules` across the cluster.
-fn account(name: &str, rules: &[Value]) -> Vec<Value> {
-    let mut objects = vec![objects::new("v1", "ServiceAccount", name, json!({}))];
-    objects.extend(role("ClusterRole", name, rules));
+fn account(home: &str, name: &str, rules: &[Value]) -> Vec<Value> {
+    let mut objects = vec![objects::new_in(home, "v1", "ServiceAccount", name, json!({}))];
+    objects.extend(role(home, "ClusterRole", name, rules));
     objects
 }
 
 /// A role, and its binding to the ServiceAccount of the same name.
-fn role(kind: &str, name: &str, rules: &[Value]) -> [Value; 2] {
+fn role(home: &str, kind: &str, name: &str, rules: &[Value]) -> [Value; 2] {
     let binding = json!({
         "roleRef": {"apiGroup": "rbac.authorization.k8s.io", "kind": kind, "name": name},
-        "subjects": [{"kind": "ServiceAccount", "name": name, "namespace": keys::NAMESPACE}],
+        "subjects": [{"kind": "ServiceAccount", "name": name, "namespace": home}],
     });
-    [
-        objects::new(RBAC, kind, name, json!({"rules": rules})),
-        objects::new(RBAC, &format!("{kind}Binding"), name, binding),
-    ]
+    let object = |of_kind: &str, content| match kind {
+        "Role" => objects::new_in(home, RBAC, of_kind, name, content),
+        _ => objects::new(RBAC, of_kind, name, content),
+    };
+    [object(kind, json!({"rules": rules})), object(&format!("{kind}Binding"), binding)]
 }
 
 fn rule(group: &str, resources: &[&str], verbs: &[&str]) -> Value {

@@ -11,6 +11,8 @@ use crate::setup::flags::{self, Parsed};
 use crate::setup::objects::{overlay, without_nulls};
 use crate::setup::yaml;
 
+pub const CERT_MANAGER_ISSUER: &str = "/identity/certManager/issuerRef/name";
+
 #[derive(Args)]
 pub struct SettingArgs {
     /// The name that peers know this cluster by; needed the first time
@@ -65,6 +67,9 @@ impl SettingArgs {
         if given["identity"]["issuerSecret"] == "" {
             given["identity"].as_object_mut().map(|identity| identity.remove("issuerSecret"));
         }
+        if given.pointer(CERT_MANAGER_ISSUER).is_some_and(|name| name == "") {
+            given["identity"].as_object_mut().map(|identity| identity.remove("certManager"));
+        }
         self.set.iter().for_each(|assignment| overlay(&mut given, assignment.clone()));
         for (path, flag) in [
             ("clusterName", json!(self.cluster_name)),
@@ -80,7 +85,9 @@ impl SettingArgs {
         }
         // As the chart's own values.yaml leaves them.
         if let Some(given) = given.as_object_mut() {
-            given.retain(|key, value| !(matches!(&**key, "clusterName" | "image") && value == ""));
+            let may_be_blank =
+                |key: &str| ["clusterName", "image", "namespaceOverride"].contains(&key);
+            given.retain(|key, value| !(may_be_blank(key) && (value == "" || value.is_null())));
         }
         Ok(given)
     }
@@ -98,7 +105,10 @@ impl SettingArgs {
         } else if self.values.is_empty() {
             earlier
         } else {
-            let identity = json!({"issuerSecret": earlier["identity"]["issuerSecret"]});
+            let identity = json!({
+                "issuerSecret": earlier["identity"]["issuerSecret"],
+                "certManager": earlier["identity"]["certManager"],
+            });
             without_nulls(json!({"image": earlier["image"], "identity": identity}))
         }
     }

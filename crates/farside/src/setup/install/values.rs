@@ -3,17 +3,25 @@
 
 use std::collections::BTreeMap;
 
-use anyhow::{Context, ensure};
+use anyhow::{Context, anyhow, ensure};
 use farside_model::{ClusterGrant, ClusterLink, ClusterName, keys};
 use farside_tunnel::certs::TrustRoots;
 use schemars::generate::SchemaSettings;
 use schemars::transform::RecursiveTransform;
 use schemars::{JsonSchema, Schema};
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 
-use crate::setup::{objects, schema};
+use super::defaults::{
+    self, eviction_drain_seconds, pod_security_context, resume_seconds, security_context, yes,
+};
+use super::image::Image;
+use crate::setup::{address, objects, schema};
 
+/// Where an issuer is kept that comes from files or from cert-manager, unless another is named.
+pub const ISSUER_SECRET: &str = "farside-issuer";
+
+const IP: &str = "^[0-9A-Fa-f:.]*$";
 const CLUSTER_NAME: &str = "^[a-z0-9]([-a-z0-9]{0,38}[a-z0-9])?$";
 const DNS_NAME: &str = r"^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$";
 const DURATION: &str = "^[1-9][0-9]{0,5}[hms]([0-9]{1,6}[ms]){0,2}$";
@@ -26,6 +34,16 @@ pub type Strings = BTreeMap<String, String>;
 #[derive(Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct Values {
+    // What has a serde default may be absent, as `helm upgrade --reuse-values` leaves a new key.
+    /// False renders nothing, for a chart that includes this one
+    #[serde(default = "yes")]
+    pub enabled: bool,
+    /// The namespace to install into, in place of farside; it must exist
+    #[serde(default)]
+    #[schemars(pattern("^([a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?)?$"))]
+    pub namespace_override: String,
+    #[serde(default)]
+    pub common_labels: Strings,
     /// The name that peers know this cluster by
     #[schemars(with = "String", pattern("^([a-z0-9]([-a-z0-9]{0,38}[a-z0-9])?)?$"))]
     pub cluster_name: ClusterName,
@@ -33,8 +51,8 @@ pub struct Values {
     #[schemars(pattern(DNS_NAME))]
     pub cluster_domain: String,
     /// The image with its tag or digest, such as registry.example.com/farside:0.1.0
-    #[schemars(pattern(r"^[-A-Za-z0-9_.:/@\[\]]*$"))]
-    pub image: String,
+    #[serde(default)]
+    pub image: Image,
     #[schemars(extend("enum" = ["Always", "IfNotPresent", "Never"]))]
     pub image_pull_policy: String,
     #[serde(default)]
@@ -54,6 +72,68 @@ pub struct Values {
     pub links: BTreeMap<String, Fragment>,
     #[serde(default)]
     pub grants: BTreeMap<String, Fragment>,
+    /// Leaves links and grants in place when the release goes, and so the mirrors' addresses
+    #[serde(default)]
+    pub keep_links: bool,
+    #[serde(default)]
+    pub monitoring: Monitoring,
+    #[serde(default)]
+    #[schemars(extend("items" = {
+        "type": "object", "required": ["apiVersion", "kind", "metadata"],
+        "properties": {"metadata": {"type": "object", "required": ["name"]}},
+    }))]
+    pub extra_objects: Vec<Fragment>,
+}
+
+#[derive(Default, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", deny_unknown_fields, default)]
+pub struct Monitoring {
+    pub pod_monitor: PodMonitor,
+    pub prometheus_rule: PrometheusRule,
+}
+
+#[derive(Default, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields, default)]
+pub struct PodMonitor {
+    pub enabled: bool,
+    pub labels: Strings,
+    /// A duration such as 30s; if empty, Prometheus's own
+    #[schemars(pattern("^([0-9]+[hms])*$"))]
+    pub interval: String,
+}
+
+#[derive(Default, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields, default)]
+pub struct PrometheusRule {
+    pub enabled: bool,
+    pub labels: Strings,
+}
+
+#[derive(Default, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", deny_unknown_fields, default)]
+pub struct CertManager {
+    pub issuer_ref: IssuerRef,
+}
+
+#[derive(Deserialize, Serialize, JsonSchema)]
+#[serde(deny_unknown_fields, default)]
+pub struct IssuerRef {
+    /// The cert-manager issuer that holds the shared root; if empty, no Certificate is made
+    pub name: String,
+    pub kind: String,
+    pub group: String,
+}
+
+impl Default for IssuerRef {
+    fn default() -> Self {
+        Self { name: String::new(), kind: "ClusterIssuer".into(), group: "cert-manager.io".into() }
+    }
+}
+
+impl CertManager {
+    pub fn is_in_use(&self) -> bool {
+        !self.issuer_ref.name.is_empty()
+    }
 }
 
 #[derive(Deserialize, JsonSchema)]
@@ -76,6 +156,8 @@ pub struct Identity {
     /// A duration such as 24h
     #[schemars(pattern(DURATION))]
     pub leaf_renewal: String,
+    #[serde(default)]
+    pub cert_manager: CertManager,
 }
 
 // What the controller and the gateway both have.
@@ -103,6 +185,16 @@ pub struct Workload {
     pub pod_labels: Strings,
     #[serde(default)]
     pub pod_annotations: Strings,
+    #[serde(default = "pod_security_context")]
+    pub pod_security_context: Fragment,
+    #[serde(default = "security_context")]
+    pub security_context: Fragment,
+    #[serde(default)]
+    #[schemars(extend("items" = {"type": "object", "required": ["name"]}))]
+    pub extra_env: Vec<Fragment>,
+    #[serde(default)]
+    #[schemars(range(max = 500))]
+    pub min_ready_seconds: u32,
     pub pod_disruption_budget: DisruptionBudget,
 }
 
@@ -122,7 +214,6 @@ pub struct Gateway {
     pub workload: Workload,
     #[schemars(range(max = 86400))]
     pub drain_seconds: u32,
-    // These two may be absent, as `helm upgrade --reuse-values` leaves them.
     /// The gateway uses drainSeconds if that is less
     #[serde(default = "eviction_drain_seconds")]
     #[schemars(range(max = 86400))]
@@ -157,6 +248,17 @@ pub struct GatewayService {
     pub load_balancer_source_ranges: Vec<String>,
     #[serde(default)]
     pub load_balancer_class: String,
+    #[serde(default)]
+    pub labels: Strings,
+    #[serde(default, rename = "loadBalancerIP")]
+    #[schemars(pattern(IP))]
+    pub load_balancer_ip: String,
+    #[serde(default, rename = "externalIPs")]
+    #[schemars(inner(pattern(IP)))]
+    pub external_ips: Vec<String>,
+    #[serde(default)]
+    #[schemars(extend("enum" = ["", "SingleStack", "PreferDualStack", "RequireDualStack"]))]
+    pub ip_family_policy: String,
     #[schemars(extend("enum" = ["Cluster", "Local"]))]
     pub external_traffic_policy: String,
 }
@@ -172,18 +274,32 @@ pub struct NetworkPolicy {
     pub clients_from: Vec<Fragment>,
     #[serde(default)]
     pub metrics_from: Vec<Fragment>,
+    /// False admits clients on every TCP port, for a network plugin that ignores endPort
+    #[serde(default = "yes")]
+    pub port_ranges: bool,
 }
 
 impl Values {
     /// Lays `chosen` over the defaults as Helm does: maps merge, lists replace, null removes.
     pub fn new(chosen: Value) -> anyhow::Result<Self> {
-        let mut merged = defaults();
+        let mut merged = defaults::all();
         objects::overlay(&mut merged, chosen);
         let mut merged = objects::without_nulls(merged);
         schema::check(&schema(), &merged, "")?;
         // Helm's own key, for charts that include this one.
         merged.as_object_mut().and_then(|values| values.remove("global"));
         let mut values: Self = serde_json::from_value(merged)?;
+        ensure!(values.enabled, "the values have enabled: false, so there is nothing to install");
+        for (name, spec) in &mut values.links {
+            let addresses = spec.get_mut("gatewayAddresses").and_then(Value::as_array_mut);
+            for given in addresses.into_iter().flatten() {
+                let whole = address::parse(given.as_str().unwrap_or_default());
+                *given = whole.map_err(|e| anyhow!("links.{name}.gatewayAddresses: {e}"))?.into();
+            }
+        }
+        if values.identity.cert_manager.is_in_use() && values.identity.issuer_secret.is_empty() {
+            values.identity.issuer_secret = ISSUER_SECRET.to_owned();
+        }
         for (section, peers) in [("links", &mut values.links), ("grants", &mut values.grants)] {
             for (name, spec) in peers {
                 ensure!(
@@ -203,6 +319,10 @@ impl Values {
         );
         values.gateway.check_memory()?;
         Ok(values)
+    }
+
+    pub fn namespace(&self) -> &str {
+        Some(&*self.namespace_override).filter(|name| !name.is_empty()).unwrap_or(keys::NAMESPACE)
     }
 }
 
@@ -227,53 +347,6 @@ fn mebibytes(size: &str) -> Option<f64> {
     [("Mi", 1.0), ("Gi", 1024.0), ("M", 0.9537), ("G", 953.7)].into_iter().find_map(read)
 }
 
-pub fn defaults() -> Value {
-    let workload = |cpu: &str| {
-        json!({
-            "replicas": 2,
-            "resources": {
-                "requests": {"cpu": cpu, "memory": "64Mi"},
-                "limits": {"memory": "512Mi"},
-            },
-            "nodeSelector": {}, "tolerations": [], "affinity": {}, "topologySpreadConstraints": [],
-            "priorityClassName": "", "podLabels": {}, "podAnnotations": {},
-            "podDisruptionBudget": {"enabled": true, "maxUnavailable": 1},
-        })
-    };
-    // The chart's values.yaml gives the reasons for its resources.
-    let mut gateway = workload("100m");
-    let service = json!({
-        "type": "LoadBalancer", "port": keys::GATEWAY_PORT, "nodePort": 0, "annotations": {},
-        "loadBalancerSourceRanges": [], "loadBalancerClass": "", "externalTrafficPolicy": "Cluster",
-    });
-    objects::overlay(
-        &mut gateway,
-        json!({
-            "drainSeconds": 3600, "evictionDrainSeconds": eviction_drain_seconds(),
-            "resumeSeconds": resume_seconds(),
-            "threads": 0, "bufferBudget": "128Mi", "service": service,
-        }),
-    );
-    json!({
-        "clusterName": "", "clusterDomain": "cluster.local", "image": "",
-        "imagePullPolicy": "IfNotPresent", "imagePullSecrets": [],
-        "logLevel": "info", "logFormat": "plain",
-        "identity": {"issuerSecret": "", "leafLifetime": "720h", "leafRenewal": "24h"},
-        "controller": workload("20m"),
-        "gateway": gateway,
-        "networkPolicy": {"enabled": false, "peersFrom": [], "clientsFrom": [], "metricsFrom": []},
-        "trustRoots": "", "links": {}, "grants": {},
-    })
-}
-
-pub fn eviction_drain_seconds() -> u32 {
-    30
-}
-
-pub fn resume_seconds() -> u32 {
-    300
-}
-
 pub fn schema() -> Value {
     // serde's defaults stand for a key that null removed; they are not the chart's.
     let tidy = RecursiveTransform(|schema: &mut Schema| {
@@ -291,7 +364,11 @@ pub fn schema() -> Value {
         let names = json!({"pattern": CLUSTER_NAME});
         json!({"type": "object", "propertyNames": names, "additionalProperties": spec})
     };
-    root["properties"]["links"] = peers(schema::of_spec::<ClusterLink>());
+    let mut link = schema::of_spec::<ClusterLink>();
+    let addresses = &mut link["properties"]["gatewayAddresses"];
+    addresses["description"] = "The peer's gateway, as HOST[:PORT]".into();
+    addresses["items"]["pattern"] = r"^[-A-Za-z0-9.:\[\]]+$".into();
+    root["properties"]["links"] = peers(link);
     root["properties"]["grants"] = peers(schema::of_spec::<ClusterGrant>());
     root["properties"]["global"] = json!({"type": "object"});
     root

@@ -34,7 +34,7 @@ impl Exporter {
             cluster: member.cluster.clone(),
             name: member.name().clone(),
             domain: member.installation.domain.clone(),
-            gateway: (keys::NAMESPACE.into(), keys::GATEWAY.into()),
+            gateway: (member.cluster.namespace.clone(), keys::GATEWAY.into()),
             member: Some(member),
             token: None,
             fields: json!({"gatewayProtocol": "", "gatewayIdentity": ""}),

@@ -47,6 +47,9 @@ pub struct LinkFields {
     /// Services, as NAMESPACE/NAME or NAMESPACE/*, to publish under their own name too
     #[arg(long, value_name = "SERVICES", value_parser = list(service_pattern))]
     original_names: Vec<List>,
+    /// The link's place behind a name that fails over; the lowest goes first [default: 0]
+    #[arg(long, value_name = "NUMBER", allow_negative_numbers = true)]
+    priority: Option<i32>,
     /// Who may use a mirror: Any pod, or those in the SameNamespace [default: Any]
     #[arg(long, value_name = "WHO", value_parser = clients)]
     clients: Option<&'static str>,
@@ -77,6 +80,7 @@ impl LinkFields {
             "copyAnnotations": joined(&self.copy_annotations),
             "mirrorLabels": joined_map(&self.mirror_labels),
             "originalNames": joined(&self.original_names),
+            "priority": self.priority,
             "clients": self.clients,
             "maxServices": self.max_services,
             "maxServicesPerNamespace": self.max_services_per_namespace,

@@ -8,7 +8,7 @@ mod selector;
 use anyhow::{Context, ensure};
 use clap::{Args, ValueEnum};
 use farside_model::link::{CONNECTED, REACHABLE};
-use farside_model::{ClusterGrant, ClusterLink, ClusterName, Reason};
+use farside_model::{ClusterGrant, ClusterLink, ClusterName, Reason, keys};
 use serde_json::json;
 
 use self::exporter::Exporter;
@@ -99,7 +99,8 @@ impl LinkCommand {
             None => self.make_reader(exporter, &api_server).await?,
         };
         output::warning("this output holds a token: hand it over as you would a password");
-        yaml::print(&[reader::kubeconfig_secret(&exporter.name, &kubeconfig), link.wanted])
+        let secret = reader::kubeconfig_secret(keys::NAMESPACE, &exporter.name, &kubeconfig);
+        yaml::print(&[secret, link.wanted])
     }
 
     async fn make_reader(&self, exporter: &Exporter, api_server: &str) -> anyhow::Result<String> {
@@ -117,17 +118,26 @@ impl LinkCommand {
     async fn apply(&self, exporter: &Exporter, importer: &Member) -> anyhow::Result<()> {
         let (there, here) = (&exporter.cluster, &importer.cluster);
         let (link, api_server) = self.draft(exporter, Some(importer)).await?;
+        let mut granting = None;
+        if let Some(member) = &exporter.member {
+            granting =
+                Some((member, self.grant.change(importer, Some(there), self.patience).await?));
+        }
+        // Both are asked, so that both show their values.
+        let grant_is_ours = granting.as_ref().map_or(Ok(()), |(_, g)| g.ensure_is_ours(there));
+        link.ensure_is_ours(here).and(grant_is_ours)?;
         link.rehearse(here).await?;
+        let secret =
+            |kubeconfig| reader::kubeconfig_secret(&here.namespace, &exporter.name, kubeconfig);
         if api_server.is_some() {
             if exporter.token.is_none() {
                 reader::rehearse(there, importer.name()).await?;
             }
-            objects::rehearse(here, &reader::kubeconfig_secret(&exporter.name, "")).await?;
+            objects::rehearse(here, &secret("")).await?;
         }
 
         let mut grant = None;
-        if let Some(member) = &exporter.member {
-            let change = self.grant.change(importer, Some(there), self.patience).await?;
+        if let Some((member, change)) = granting {
             allow::show_shared(member, &change).await?;
             grant = Some(change.apply(there).await?);
         }
@@ -138,15 +148,16 @@ impl LinkCommand {
                 None => reader::create(there, name, grant, &api_server, self.patience).await?,
             };
             // The Secret comes before the link that needs it, and is then handed to that link.
-            let mut secret = reader::kubeconfig_secret(&exporter.name, &kubeconfig);
+            let mut secret =
+                reader::kubeconfig_secret(&here.namespace, &exporter.name, &kubeconfig);
             objects::apply(here, &secret).await?;
             peer::own(&mut secret, &link.apply(here).await?);
             objects::apply(here, &secret).await?;
         } else {
             link.apply(here).await?;
             if self.discovery == Some(Discovery::Gateway) {
-                objects::delete(here, &reader::kubeconfig_secret(&exporter.name, "")).await?;
-                for object in reader::account(importer.name()) {
+                objects::delete(here, &secret("")).await?;
+                for object in reader::account(there, importer.name()) {
                     objects::delete(there, &object).await?;
                 }
             }
@@ -173,8 +184,7 @@ impl LinkCommand {
         link.set(self.fields.given())?;
         link.set(exporter.fields.clone())?;
 
-        let secret = reader::kubeconfig_secret(&exporter.name, "");
-        let secret = objects::name(&secret);
+        let secret = reader::kubeconfig_name(&exporter.name);
         let mut api_server = None;
         let held_ours = link.field("kubeconfigSecret").as_str().map(|held| held == secret);
         if self.writes_kubeconfig(exporter, held_ours)? {
