@@ -64,11 +64,9 @@ impl ClusterArgs {
             .with_context(|| format!("cannot log in to context {context:?}"))?;
         let cause = match tokio::time::timeout(FIRST_CONTACT, client.apiserver_version()).await {
             Ok(Ok(_)) => {
-                let namespace = match &self.install_namespace {
-                    Some(given) => given.clone(),
-                    None => installed_in(&client).await.unwrap_or(keys::NAMESPACE.to_owned()),
-                };
-                return Ok(Cluster { client, context, config, namespace });
+                let mut cluster = Cluster { client, context, config, namespace: String::new() };
+                cluster.find_namespace(self.install_namespace.as_deref()).await?;
+                return Ok(cluster);
             }
             Ok(Err(kube::Error::Api(status))) if status.code == 401 => {
                 bail!("context {context:?} refused the kubeconfig's credentials; log in again")
@@ -114,6 +112,22 @@ impl Cluster {
         Api::namespaced(self.client.clone(), &self.namespace)
     }
 
+    /// Goes by the controller's binding, since a tenant could forge a ConfigMap. A cluster has one
+    /// installation, so no other namespace than that one's can be `asked` for.
+    pub async fn find_namespace(&mut self, asked: Option<&str>) -> anyhow::Result<()> {
+        let binding = self.all::<ClusterRoleBinding>().get(keys::CONTROLLER).await.ok();
+        let mut subjects = binding.and_then(|binding| binding.subjects).into_iter().flatten();
+        let found = subjects.find(|s| s.name == keys::CONTROLLER).and_then(|s| s.namespace);
+        if let Some((found, asked)) = found.as_deref().zip(asked).filter(|(a, b)| a != b) {
+            bail!(
+                "farside is installed in the namespace {found} of {self}, not in {asked}; to move \
+                 it, uninstall it first"
+            );
+        }
+        self.namespace = asked.or(found.as_deref()).unwrap_or(keys::NAMESPACE).to_owned();
+        Ok(())
+    }
+
     pub async fn installation(&self) -> anyhow::Result<Installation> {
         self.find_installation().await?.ok_or_else(|| {
             anyhow!(
@@ -145,13 +159,6 @@ impl fmt::Display for Cluster {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "context {:?}", self.context)
     }
-}
-
-/// The namespace of the controller's account. A tenant could forge a ConfigMap, but not this binding.
-pub async fn installed_in(client: &Client) -> Option<String> {
-    let binding =
-        Api::<ClusterRoleBinding>::all(client.clone()).get(keys::CONTROLLER).await.ok()?;
-    binding.subjects?.into_iter().find(|subject| subject.name == keys::CONTROLLER)?.namespace
 }
 
 /// Why a request failed, without the names of the layers that it passed through.

@@ -26,6 +26,8 @@ pub struct Cilium {
     pub version: Option<(u32, u32)>,
     /// How many Services, or backends, it can hold.
     pub map_size: usize,
+    /// It picks a pod's backend when that connects, and not for each packet.
+    pub balances_sockets: bool,
 }
 
 impl Platform {
@@ -72,9 +74,13 @@ impl Cilium {
         let namespace = agent.namespace().unwrap_or_default();
         let maps = Api::<ConfigMap>::namespaced(cluster.client.clone(), &namespace);
         let settings = maps.get("cilium-config").await.ok().and_then(|map| map.data);
-        let map_size = settings.and_then(|settings| settings.get("bpf-lb-map-max")?.parse().ok());
+        let setting = |key: &str| Some(settings.as_ref()?.get(key)?.as_str());
+        let is_on = |key| matches!(setting(key), Some("true" | "strict"));
+        let balances_sockets = (is_on("kube-proxy-replacement") || is_on("bpf-lb-sock"))
+            && !is_on("bpf-lb-sock-hostns-only");
+        let map_size = setting("bpf-lb-map-max").and_then(|size| size.parse().ok());
         let version = containers(agent).find_map(|container| version_of(container.image.as_ref()?));
-        Self { version, map_size: map_size.unwrap_or(CILIUM_MAP_DEFAULT) }
+        Self { version, map_size: map_size.unwrap_or(CILIUM_MAP_DEFAULT), balances_sockets }
     }
 
     pub fn is_before(&self, version: (u32, u32)) -> bool {

@@ -422,6 +422,9 @@ reasons! {
         /// Cilium before 1.18 keeps one port for each address of a Service, so that of several links
         /// under one ClusterIP name only one is used.
         LinksCollapse: Warning, "upgrade Cilium, or merge into a headless Service";
+        /// Cilium before 1.18 forgets an endpoint that no longer serves. Unless it balances at the
+        /// socket, a gateway rollout in the importer then resets connections.
+        DrainCutShort: Warning, "upgrade Cilium, or turn on its socket balancer for pods";
         /// Cilium before 1.16 ignores `endPort`, so a NetworkPolicy opens only the first route port.
         PortRangeIgnored: Warning,
             "upgrade Cilium, or leave the ports out of that rule; for farside's own policy, set \

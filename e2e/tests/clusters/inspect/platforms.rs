@@ -50,7 +50,7 @@ fn what_a_platform_cannot_do_is_a_warning_until_it_is_mended() -> Result<()> {
         for (name, image, expected) in [
             ("ovnkube-node", "ovn:1", &["MergeUnsupported"][..]),
             ("aws-node", "aws:1", &["ServiceRangeNotAllowed"]),
-            ("cilium", "cilium:v1.15.7", &["LinksCollapse", "PortRangeIgnored"]),
+            ("cilium", "cilium:v1.15.7", &["DrainCutShort", "LinksCollapse", "PortRangeIgnored"]),
             ("cilium", "cilium:v1.18.0", &[]),
         ] {
             ns.east.apply(agent(name, image))?;

@@ -78,7 +78,8 @@ fn what_argo_cd_applied_is_not_installed_over(lab: &Lab) -> Result<()> {
     for (manager, cause) in
         [("kubectl", "rendered from the chart"), ("argocd-controller", "argocd")]
     {
-        let apply = ["apply", "--server-side", "--field-manager", manager, "-f", "-"];
+        let apply =
+            ["apply", "--server-side", "--force-conflicts", "--field-manager", manager, "-f", "-"];
         NORTH.kubectl(&apply).stdin(&*rendered).run()?;
         for command in [install(), install().arg("--apply")] {
             let said = refused(command, &[cause])?;

@@ -86,6 +86,10 @@ async fn on_cilium(
         let message = "this Cilium uses only one of the links behind each of these names";
         let names = cluster_ip_names(cluster, survey, false).await;
         problems.extend(about(Reason::LinksCollapse, message, names));
+        if !cilium.balances_sockets && !survey.links.is_empty() {
+            let message = "this Cilium resets the connections of a gateway pod that drains";
+            problems.push(Problem::of(Reason::DrainCutShort, message));
+        }
     }
     if cilium.is_before((1, 16)) {
         let message = "this Cilium ignores the range of route ports in these policies";

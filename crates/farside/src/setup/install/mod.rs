@@ -29,7 +29,7 @@ use super::manager::{self, Manager};
 use super::objects::{self, overlay};
 use super::wait::Patience;
 use super::{flags, yaml};
-use crate::cluster::{self, Cluster, ClusterArgs};
+use crate::cluster::{Cluster, ClusterArgs};
 use crate::output;
 
 /// On the installation's ConfigMap: what the operator chose, in the chart's format.
@@ -75,7 +75,10 @@ impl Install {
         let offline = !self.apply && access.context.is_none() && !chosen["clusterDomain"].is_null();
         let mut cluster = if offline { None } else { Some(self.connect(access).await?) };
         if let Some(cluster) = &mut cluster {
-            choose_namespace(cluster, &chosen).await?;
+            if let Some(asked) = chosen["namespaceOverride"].as_str() {
+                flags::namespace(asked).map_err(|error| anyhow!("namespaceOverride: {error}"))?;
+                cluster.find_namespace(Some(asked)).await?;
+            }
             chosen = self.completed(cluster, chosen).await?;
         }
         settings::require(&chosen)?;
@@ -173,19 +176,6 @@ impl Install {
         }
         let recorded = recorded.and_then(|text| serde_json::from_str(text).ok());
         Ok(recorded.filter(Value::is_object).unwrap_or(json!({})))
-    }
-}
-
-/// A cluster has one installation, and that stays where it is.
-async fn choose_namespace(cluster: &mut Cluster, given: &Value) -> anyhow::Result<()> {
-    let Some(asked) = given["namespaceOverride"].as_str() else { return Ok(()) };
-    cluster.namespace = flags::namespace(asked).map_err(|e| anyhow!("namespaceOverride: {e}"))?;
-    match cluster::installed_in(&cluster.client).await {
-        Some(found) if found != asked => bail!(
-            "farside is installed in the namespace {found} of {cluster}; uninstall it first to \
-             move it to {asked}"
-        ),
-        _ => Ok(()),
     }
 }
 
