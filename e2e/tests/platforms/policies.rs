@@ -40,7 +40,7 @@ fn under_default_deny_the_manuals_policies_are_enough_and_a_missing_one_is_named
         };
         let pod = "web-0.web-west";
 
-        trace_blames(pod, "that NetworkPolicy in the peer admits its gateway")?;
+        trace_blames(pod, "that NetworkPolicy in west admits its gateway")?;
         assert_eq!(complaints(WEST)?, ["BlockedByPolicy"]);
         ns.west.apply(from_the_manual("from-farside")?)?;
         trace_blames(
