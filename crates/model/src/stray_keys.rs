@@ -41,7 +41,11 @@ pub fn find(
 }
 
 fn examine(place: Place, key: &str, value: &str) -> Option<StrayKey> {
-    let is_ours = key.get(..PREFIX.len()).is_some_and(|start| start.eq_ignore_ascii_case(PREFIX));
+    // Another ending, as in `farside.io/`, is a slip too.
+    let is_ours = key
+        .split_once('/')
+        .and_then(|(domain, _)| domain.rsplit_once('.'))
+        .is_some_and(|(name, _)| name.eq_ignore_ascii_case("farside"));
     let [_, linkerds] = keys::EXPORT_LABELS;
     let (meant, message) = match Place::of(key) {
         Some(Place::Label) if place == Place::Label => return wrong_value(key, value),
@@ -53,7 +57,7 @@ fn examine(place: Place, key: &str, value: &str) -> Option<StrayKey> {
         }
         None => return None,
     };
-    let home = Place::of(meant)?.with_article();
+    let home = Place::of(meant)?;
     let access = ACCESS_KEYS.into_iter().find(|(known, _)| is_near(key, known));
     let problem = match access {
         Some((_, outcome)) => {
@@ -61,7 +65,10 @@ fn examine(place: Place, key: &str, value: &str) -> Option<StrayKey> {
         }
         None => Problem::of(Reason::UnknownKey, format!("{message}, so it is ignored")),
     };
-    let problem = problem.with_remedy(format!("write {meant} as {home} instead, or remove it"));
+    let problem = problem.with_remedy(match home == place {
+        true => format!("rename it to {meant}, or remove it"),
+        false => format!("write {meant} as {} instead, or remove it", home.with_article()),
+    });
     Some(StrayKey { problem, nearly: access.map(|(known, _)| known) })
 }
 
@@ -89,6 +96,8 @@ fn nearest(key: &str) -> &'static str {
 /// A few letters away from `known`, or with the same first word, as `allow-namespaces` has.
 fn is_near(key: &str, known: &str) -> bool {
     let first_word = known.split_once('-').map_or(known, |(first, _)| first);
+    let key =
+        &key.split_once('/').map_or_else(|| key.to_owned(), |(_, name)| format!("{PREFIX}{name}"));
     distance(key, known) <= NEAR || plain(key).starts_with(&plain(first_word))
 }
 
@@ -150,6 +159,7 @@ mod tests {
             (Annotation, "Farside.dev/Allow_From", keys::ALLOW_FROM),
             (Annotation, "farside.dev/alow-form", keys::ALLOW_FROM),
             (Annotation, "farside.dev/allowed-namespaces", keys::ALLOW_FROM),
+            (Annotation, "farside.io/allow-from", keys::ALLOW_FROM),
             (Label, "farside.dev/hide-ports", keys::HIDE_PORTS),
             (Annotation, "farside.dev/hide-port", keys::HIDE_PORTS),
             (Annotation, "farside.dev/hidden-ports", keys::HIDE_PORTS),
@@ -157,20 +167,21 @@ mod tests {
             let StrayKey { problem, nearly } = examine(place, key, "x").unwrap();
             assert_eq!((nearly, &*problem.reason), (Some(meant), "InvalidAnnotation"), "{key}");
             assert!(problem.message.starts_with(key), "{problem}");
-            assert!(problem.remedy.contains(&format!("{meant} as an annotation")), "{problem}");
+            assert!(problem.remedy.contains(meant), "{problem}");
+            assert_eq!(problem.remedy.contains("as an annotation"), place == Label, "{problem}");
         }
     }
 
     #[test]
     fn any_other_mistake_is_reported_and_closes_nothing() {
         for (place, key, advice) in [
-            (Label, "farside.dev/export", "farside.dev/exported as a label"),
-            (Label, "mirror.linkerd.io/export", "mirror.linkerd.io/exported as a label"),
+            (Label, "farside.dev/export", "rename it to farside.dev/exported"),
+            (Label, "mirror.linkerd.io/export", "rename it to mirror.linkerd.io/exported"),
             (Annotation, "farside.dev/exported", "farside.dev/exported as a label"),
             (Annotation, "mirror.linkerd.io/exported", "mirror.linkerd.io/exported as a label"),
-            (Annotation, "farside.dev/port", "farside.dev/ports as an annotation"),
+            (Annotation, "farside.dev/port", "rename it to farside.dev/ports"),
             (Label, "farside.dev/ports", "farside.dev/ports as an annotation"),
-            (Annotation, "farside.dev/podnames", "farside.dev/pod-names as an annotation"),
+            (Annotation, "farside.dev/podnames", "rename it to farside.dev/pod-names"),
         ] {
             let StrayKey { problem, nearly } = examine(place, key, "true").unwrap();
             assert_eq!((nearly, &*problem.reason), (None, "UnknownKey"), "{key}");

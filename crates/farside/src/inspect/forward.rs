@@ -11,6 +11,8 @@ use tokio::io::{AsyncRead, AsyncWrite};
 
 use crate::cluster::Cluster;
 
+/// A lost node gives no error, only silence.
+const NODE_DEADLINE: Duration = Duration::from_secs(5);
 /// Longer than a gateway takes to give up on a peer or a pod, so that its own answer is heard.
 const DEADLINE: Duration = Duration::from_secs(25);
 
@@ -42,7 +44,8 @@ pub async fn open(
     name: &str,
     port: u16,
 ) -> anyhow::Result<impl AsyncRead + AsyncWrite + Unpin + Send + use<>> {
-    match pods.portforward(name, &[port]).await {
+    let opened = tokio::time::timeout(NODE_DEADLINE, pods.portforward(name, &[port])).await;
+    match opened.map_err(|_| anyhow!("its node gave no answer in {} s", NODE_DEADLINE.as_secs()))? {
         Ok(mut forward) => forward.take_stream(port).context("the port was not forwarded"),
         Err(kube::Error::UpgradeConnection(
             kube::client::UpgradeConnectionError::ProtocolSwitch(http::StatusCode::FORBIDDEN),

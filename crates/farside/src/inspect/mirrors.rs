@@ -114,7 +114,9 @@ impl<'a> Row<'a> {
     }
 
     fn cells(&self, domain: &str) -> Vec<String> {
-        let ServiceReport { mirror, headless, ready, pods, problems, .. } = self.service;
+        let ServiceReport { mirror, headless, ready, pods, problems, warnings, .. } = self.service;
+        // This one may refuse every caller, unlike other warnings.
+        let garbled = warnings.iter().find(|warning| warning.is(Reason::InvalidAnnotation));
         let present = pods.iter().filter(|pod| !pod.retained).count();
         let pods_ready = pods.iter().filter(|pod| pod.ready).count();
         let is_cut = self.link_problem.is_some();
@@ -134,7 +136,13 @@ impl<'a> Row<'a> {
             self.source(),
             kind.to_owned(),
             ready,
-            or_dash(problems.first().or(self.link_problem.as_ref()).map(|p| p.reason.clone())),
+            or_dash(
+                problems
+                    .first()
+                    .or(self.link_problem.as_ref())
+                    .or(garbled)
+                    .map(|p| p.reason.clone()),
+            ),
             or_dash(names.reduce(|a, b| format!("{a},{b}"))),
         ]
     }

@@ -123,12 +123,22 @@ async fn cluster_links(cluster: &Cluster) -> anyhow::Result<Vec<ClusterLink>> {
 async fn ask_leader(cluster: &Cluster) -> Result<(String, Vec<LinkReport>), Problem> {
     let silent =
         |error: anyhow::Error| Problem::of(Reason::ControllerSilent, output::sentence(&error));
-    let Some(pod) = leader(cluster).await.map_err(silent)? else {
-        let message = "no running controller holds the Lease, so mirrors are not kept up to date";
-        return Err(Problem::of(Reason::NoLeader, message));
-    };
-    let reports = forward::report(cluster, &pod, LINKS_PATH).await.map_err(silent)?;
-    Ok((pod.name_any(), reports))
+    let mut failed: Option<(String, anyhow::Error)> = None;
+    loop {
+        let Some(pod) = leader(cluster).await.map_err(silent)? else {
+            let message =
+                "no running controller holds the Lease, so mirrors are not kept up to date";
+            return Err(Problem::of(Reason::NoLeader, message));
+        };
+        // After a failure, only a pod that has taken over meanwhile is worth asking.
+        if let Some((_, error)) = failed.filter(|(asked, _)| *asked == pod.name_any()) {
+            return Err(silent(error));
+        }
+        match forward::report(cluster, &pod, LINKS_PATH).await {
+            Ok(reports) => return Ok((pod.name_any(), reports)),
+            Err(error) => failed = Some((pod.name_any(), error)),
+        }
+    }
 }
 
 async fn leader(cluster: &Cluster) -> anyhow::Result<Option<Pod>> {

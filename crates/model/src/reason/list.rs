@@ -32,7 +32,8 @@ reasons! {
         NoLeader: Failure, "see why in the log of the Deployment farside-controller";
         /// The leading controller gives no report.
         ControllerSilent: Failure,
-            "read the controller's log, and see that you may port-forward to its pods";
+            "if its node is lost, ask again in 10 s, when another pod leads; otherwise read its \
+             log, and see that you may port-forward to it";
         /// A link's stored status says that it is connected, and no controller confirms it.
         StatusUnconfirmed: Warning, "mend the controller first";
         /// The command, the cluster or a peer runs another version.
@@ -350,8 +351,7 @@ reasons! {
         /// No NetworkPolicy allows a connection that farside or its client needs. In `check` it is
         /// a warning, since the network plugin may not enforce policies, or may have its own.
         BlockedByPolicy: Failure,
-            "add the policies from the manual's page on NetworkPolicy; for farside's own pods, set \
-             networkPolicy.enabled";
+            "add the policies from the manual's page on NetworkPolicy";
         /// The port has no route: the controller is down, or cannot write.
         NoRoute: Failure,
             "check that the controller runs, and that the gateway can reach the API server";
@@ -387,8 +387,8 @@ reasons! {
         /// The endpoint has an address that the peer may not reach, such as a gateway's, or that of
         /// a Service which is not exported to it.
         ForbiddenEndpoint: Failure,
-            "list pods' addresses as the endpoints, or export the Service that a headless one \
-             leads to";
+            "list only pods' addresses as its endpoints; if one is another Service's ClusterIP, \
+             export that Service too";
         /// The peer's gateway cannot connect to the pod.
         PodUnreachable: Failure,
             "check that the pod listens on that port, and that NetworkPolicy in the peer admits \

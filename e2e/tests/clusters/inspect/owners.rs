@@ -64,7 +64,7 @@ fn a_mistake_is_told_on_the_service_in_exports_and_in_check() -> Result<()> {
 
         each(mistakes, |(name, _, reason)| event(&ns.west, &format!("Service/{name}"), reason))?;
         let described = ns.west.kubectl(&["describe", "service/open"]).run()?;
-        assert!(described.contains("write farside.dev/allow-from as an annotation"), "{described}");
+        assert!(described.contains("rename it to farside.dev/allow-from"), "{described}");
         let told = event(&ns.east, "Service/clash-west", "NameConflict")?;
         assert!(told.starts_with(&format!("{ns}/clash in west: ")), "{told}");
         event(&ns.east, "Service/udp-west", "NoTcpPort").map(drop)

@@ -27,6 +27,8 @@ fn a_headless_service_follows_the_cluster_ip_that_is_its_endpoint() -> Result<()
             })
         };
         is_refused("a Service that is not exported to east")?;
+        let trace = EAST.farside(&["trace", &ns.east.dns_name("primary-west")]).run();
+        fails_with(trace, "not exported to east [ForbiddenEndpoint]")?;
 
         ns.west.export("leader")?;
         reaches(&ns.east, "primary-west", 80, "one:8080")?;

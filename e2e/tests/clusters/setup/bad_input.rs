@@ -80,6 +80,8 @@ fn a_refused_command_changes_no_cluster() -> Result<()> {
             (format!("{link} --into=west --max-services=0"), "maxServices must be at least 1"),
             (format!("{link} --discovery=api --into=west --clients=all"), "Any or SameNamespace"),
             ("link --context=north --discovery=api".into(), "pass --importer or --into"),
+            (format!("{install} --set=monitoring.podMonitor.enabled=true"), "no kind PodMonitor"),
+            ("uninstall --context=north --install-namespace=a".into(), "in the namespace farside"),
             (format!("{install} --cluster-name=south"), "is installed as \"north\""),
             ("install --context=north --cluster-name=south".into(), "is installed as \"north\""),
             (

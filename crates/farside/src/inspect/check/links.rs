@@ -44,7 +44,12 @@ pub fn check(link: &SurveyedLink, survey: &Survey, now: Timestamp) -> Findings {
     }
     // A fault of the whole path hits the controller and the gateways alike.
     if let Some(problem) = link.report.path_problem.clone().filter(|p| !findings.has(&p.reason)) {
-        findings.raise(problem);
+        let is_ours = problem.is(Reason::NoGateway);
+        findings.raise(if is_ours {
+            problem.with_remedy("mend the installation first")
+        } else {
+            problem
+        });
     }
     mirrors(link, &mut findings);
     findings
@@ -134,7 +139,7 @@ fn mirror(link: &SurveyedLink, service: &ServiceReport) -> Vec<(Status, Problem)
         found.push(about(Status::Failed, &missing));
     }
     found.extend(service.warnings.iter().map(|warning| about(Status::Warning, warning)));
-    if service.mirror.is_some() && !service.ready {
+    if service.mirror.is_some() && !service.ready && service.problems.is_empty() {
         let remedy = format!("look at its pods in {}", link.name());
         let message = "none of its pods is ready";
         let idle = Problem::of(Reason::NoReadyPods, message).with_remedy(remedy);

@@ -84,5 +84,7 @@ fn to_export(
         "" => Some(port.port),
         target => target.parse().ok().or_else(|| named_port(pod, target)),
     });
-    declared.chain(entry.extra_ports.iter().copied()).find_map(|port| paths.to_exported(pod, port))
+    declared
+        .chain(entry.extra_ports.iter().copied())
+        .find_map(|port| paths.to_exported(&review.service, pod, port))
 }

@@ -44,7 +44,7 @@ pub async fn check(cluster: &Cluster) -> Findings {
         match page {
             Ok(page) => pages.push(page),
             Err(error) => {
-                let remedy = "read that pod's log, and see that you may port-forward to it";
+                let remedy = "see that the pod's node is up, and that you may port-forward to it";
                 let problem = Problem::of(Reason::NotChecked, crate::output::sentence(&error));
                 findings.add(Status::Warning, problem.with_remedy(remedy));
             }

@@ -10,6 +10,8 @@ use super::{Connection, Party, Policies};
 use crate::cluster::Cluster;
 use crate::inspect::survey::SurveyedLink;
 
+const ADMIT_FARSIDE: &str = "install farside with networkPolicy.enabled=true";
+
 /// One pod stands for each Deployment.
 pub struct Paths<'a> {
     cluster: &'a Cluster,
@@ -39,7 +41,13 @@ impl<'a> Paths<'a> {
             let query = Connection { from, to: Party::Pod(&server), protocol: "UDP", port: 53 };
             self.block(query, &format!("{name} from the cluster's DNS"))
         });
-        to_gateway.or(to_dns)
+        let block = match (to_gateway, to_dns) {
+            (Some(block), Some(_)) => {
+                block.clone().with_message(format!("{}, and from DNS", block.message))
+            }
+            (to_gateway, to_dns) => to_gateway.or(to_dns)?,
+        };
+        Some(block.with_remedy(add_to(client, "to-farside")))
     }
 
     /// What keeps farside's pods from the API server, the peers' gateways or each other.
@@ -71,17 +79,24 @@ impl<'a> Paths<'a> {
             ));
             problems.extend(self.tcp(gateway, gateway, tunnel, "the gateway pods from each other"));
         }
-        problems
+        problems.into_iter().map(|problem| problem.with_remedy(ADMIT_FARSIDE)).collect()
     }
 
     pub fn of_peers(&self) -> Option<Problem> {
         let gateway = Party::Pod(self.gateway.as_ref()?);
-        self.tcp(Party::Outside(None), gateway, keys::GATEWAY_PORT, "peers from the gateway pods")
+        let block = self.tcp(
+            Party::Outside(None),
+            gateway,
+            keys::GATEWAY_PORT,
+            "peers from the gateway pods",
+        );
+        Some(block?.with_remedy(ADMIT_FARSIDE))
     }
 
-    pub fn to_exported(&self, pod: &Pod, port: u16) -> Option<Problem> {
-        let what = format!("the gateway from port {port} of {}", ObjectKey::of(&pod.metadata));
-        self.tcp(Party::Pod(self.gateway.as_ref()?), Party::Pod(pod), port, &what)
+    pub fn to_exported(&self, service: &ObjectKey, pod: &Pod, port: u16) -> Option<Problem> {
+        let what = format!("the gateway from port {port} of the pods of {service}");
+        let block = self.tcp(Party::Pod(self.gateway.as_ref()?), Party::Pod(pod), port, &what)?;
+        Some(block.with_remedy(add_to(pod, "from-farside")))
     }
 
     /// A policy sees where its Service leads, not the Service.
@@ -103,6 +118,13 @@ impl<'a> Paths<'a> {
             format!("the NetworkPolicy {names} keeps {what}"),
         ))
     }
+}
+
+fn add_to(pod: &Pod, policy: &str) -> String {
+    let namespace = pod.metadata.namespace.as_deref().unwrap_or_default();
+    format!(
+        "add the policy {policy} from the manual's page on NetworkPolicy to the namespace {namespace}"
+    )
 }
 
 async fn any_pod(pods: &Api<Pod>, labels: &str) -> Option<Pod> {

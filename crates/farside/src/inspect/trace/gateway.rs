@@ -40,7 +40,7 @@ impl Tracer<'_> {
         for hop in walk {
             match &hop.problem {
                 Some(problem) => {
-                    let problem = Some(self.with_advice(problem));
+                    let problem = Some(self.with_advice(&route, problem));
                     return Err(Stop::Failed(Hop { problem, ..hop.clone() }));
                 }
                 None if hop.name == HOP => {}
@@ -80,7 +80,18 @@ impl Tracer<'_> {
         entry.gateways.iter().take(MAX_GATEWAYS).map(pod_at).collect()
     }
 
-    fn with_advice(&self, problem: &Problem) -> Problem {
+    fn with_advice(&self, route: &Route, problem: &Problem) -> Problem {
+        // A refusal does not say which annotation it was, and the catalog does.
+        let mut services = self.survey.services();
+        let source =
+            services.find(|(l, s)| l.name() == route.link.as_str() && s.source == route.service);
+        let mut warnings = source.into_iter().flat_map(|(_, service)| &service.warnings);
+        let is_about_annotation = |problem: &&Problem| problem.is(Reason::InvalidAnnotation);
+        if let Some(exact) =
+            warnings.find(is_about_annotation).filter(|_| is_about_annotation(&problem))
+        {
+            return exact.clone();
+        }
         if self.caller.is_some() || !ABOUT_CALLERS.into_iter().any(|reason| problem.is(reason)) {
             return problem.clone();
         }

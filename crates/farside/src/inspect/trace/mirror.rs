@@ -112,6 +112,12 @@ impl Tracer<'_> {
     fn no_endpoints(&self, hop: &str, service: &Service) -> Stop {
         let key = ObjectKey::of(&service.metadata);
         let sources = self.sources(&key);
+        let mut problems = sources.iter().flat_map(|(_, source)| &source.problems);
+        let by_design = [Reason::ForbiddenEndpoint, Reason::LocalTrafficPolicy];
+        if let Some(cause) = problems.find(|p| by_design.into_iter().any(|reason| p.is(reason))) {
+            let message = format!("{key} has no endpoints: {}", cause.message);
+            return Stop::at(hop, cause.clone().with_message(message));
+        }
         if hop == "mirror" && !sources.is_empty() && sources.iter().all(|(_, s)| !s.ready) {
             let peers = explain::list(sources.iter().map(|(link, _)| link.name()));
             let message = format!("{key} has no endpoints: no pod is ready in {peers}");

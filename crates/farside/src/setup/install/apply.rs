@@ -1,6 +1,6 @@
 //! `install --apply`: rehearse everything, then write, then wait.
 
-use anyhow::Context;
+use anyhow::bail;
 use farside_model::keys;
 use k8s_openapi::api::apps::v1::Deployment;
 use k8s_openapi::api::core::v1::{Pod, Secret};
@@ -74,14 +74,16 @@ fn is_peer(object: &Value) -> bool {
 async fn fit_to_their_kinds(cluster: &Cluster, wanted: &mut [Value]) -> anyhow::Result<()> {
     for object in wanted.iter_mut().filter(|object| !is_peer(object)) {
         let kind = objects::kind_of(object);
-        let (_, found) = pinned_kind(&cluster.client, &kind).await.with_context(|| {
-            format!(
-                "{cluster} does not serve {} of {}; install its CRD first, or leave {} out",
+        let (_, found) = match pinned_kind(&cluster.client, &kind).await {
+            Err(kube::Error::Api(status)) if status.code != 404 => Err(kube::Error::Api(status))?,
+            Err(kube::Error::Api(_) | kube::Error::Discovery(_)) => bail!(
+                "{cluster} has no kind {} in {}: install its CRD first, or unset the value under \
+                 monitoring, identity.certManager or extraObjects that asks for it",
                 kind.kind,
-                kind.api_version(),
-                objects::title(object)
-            )
-        })?;
+                kind.api_version()
+            ),
+            found => found?,
+        };
         if let (Scope::Cluster, Some(metadata)) = (found.scope, object["metadata"].as_object_mut())
         {
             metadata.remove("namespace");
