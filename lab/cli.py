@@ -99,7 +99,7 @@ def database(args: Namespace) -> None:
     with plan.locked("setup"):
         recipes.ensure(args.name)
     targets = [n for name in args.clusters for n in plan.cluster(name).nodes] or nodes()
-    each(lambda n: recipes.load(n, args.name), targets)
+    each(lambda n: recipes.load(n, args.name, unpack=True), targets)
 
 
 def has(args: Namespace) -> None:

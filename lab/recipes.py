@@ -29,10 +29,10 @@ def ensure(*names: str) -> None:
             plan.stamp(archive(name).with_suffix(".complete"), sources())
 
 
-def load(n: Node, name: str) -> None:
+def load(n: Node, name: str, unpack: bool = False) -> None:
     record, version = n.dir / f"{name}.loaded", [str(archive(name).stat().st_mtime_ns)]
     if not plan.is_stamped(record, version):
-        images.load(n, archive(name))
+        images.load(n, archive(name), unpack)
         plan.stamp(record, version)
 
 
