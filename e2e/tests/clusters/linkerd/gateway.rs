@@ -51,6 +51,7 @@ fn mirrors_and_commands_follow_the_gateways_probe() -> Result<()> {
         let probed = mc.home.east.get(&format!("endpoints/probe-{}", mc.cluster))?;
         assert_eq!(probed["metadata"]["labels"], json!({CLUSTER_NAME: mc.cluster}));
         assert_eq!(probed["metadata"]["annotations"], json!({IDENTITY: GATEWAY_IDENTITY}));
+        mc.home.east.wait_ready("pod/controller")?;
         let pod = text(&mc.home.east.get("pod/controller")?, "/status/podIP")?;
         let admin = |path| EAST.http(&pod, 9999, path);
         assert_eq!([admin("/ping")?, admin("/ready")?], ["pong", "ok"]);
